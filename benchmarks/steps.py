@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves the GPU's memory for the peers
 
@@ -39,15 +40,23 @@ CPU_ROWS = (
 )
 
 
-def ours(name: str, batch: int, size: int) -> tuple[Callable[[int], None], dict[str, float]]:
-    """A function that runs some steps and waits for them, and the compiler's count of one step's work."""
+def prepare(row: str, changes: dict[str, Any]) -> tuple[Any, dict[str, np.ndarray], dict[str, Any], Batches]:
+    """A row's config, and the examples, fixed arrays and batches that its programs take."""
+    name, batch, size = row.split(",")
     data = {"data.target": "demo:paintings"} | ({} if "dcgan" in name else {"data.source": "demo:photos"})
-    config = gan_jax.load_config(name, {"batch_size": batch, "data.size": size} | data)
-    mesh = devices.training_mesh(batch, allow_idle=True)
+    config = gan_jax.load_config(name, {"batch_size": batch, "data.size": size} | data | changes)
+    mesh = devices.training_mesh(config.batch_size, allow_idle=True)
     domains = {role: Domain(source, config.data) for role, source in open_domains(config).items()}
-    programs, fixed = Programs(config, mesh), devices.put(fixed_arrays(config, 10**4, 100), devices.replicated(mesh))
-    state = programs.init({role: domain.for_scoring()[:2] for role, domain in domains.items()}, fixed)
+    examples = {role: domain.for_scoring()[:2] for role, domain in domains.items()}
     batches = Batches({role: domain.for_training(True) for role, domain in domains.items()}, config, mesh)
+    return config, examples, fixed_arrays(config, 10**4, 100), batches
+
+
+def ours(row: str) -> tuple[Callable[[int], None], dict[str, float]]:
+    """A function that runs some steps and waits for them, and the compiler's count of one step's work."""
+    config, examples, fixed, batches = prepare(row, {})
+    programs, fixed = Programs(config, batches.mesh), devices.put(fixed, devices.replicated(batches.mesh))
+    state = programs.init(examples, fixed)
     step, feed = programs.step.lower(state, batches.shapes(), fixed).compile(), batches.over(range(10**4))
 
     def run(count: int) -> None:
@@ -103,7 +112,7 @@ def main() -> None:
     )
     for row in options.rows or (CPU_ROWS if devices.on_cpu() else ACCELERATOR_ROWS).split():
         name, batch, size = row.split(",")
-        run, cost = ours(name, int(batch), int(size))
+        run, cost = ours(row)
         own = milliseconds(run)
         peers = map(functools.partial(peer, options.torch_python, name, int(batch), int(size)), modes)
         ratios = [f"{theirs:10.1f} ({theirs / own:5.2f}x)" for theirs in peers] if name.endswith(":paper") else []

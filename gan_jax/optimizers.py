@@ -29,9 +29,14 @@ def trainable(variables: Mapping[str, Any], ema: bool = False) -> Tree:
     return {"params": params, "stats": variables.get("stats", {}), "adam": adam} | ({"ema": params} if ema else {})
 
 
+def _in_order(gradient: Array) -> Array:
+    """cuDNN gives a kernel's gradient transposed. Without this, XLA updates in that order, and copies every result."""
+    return jax.lax.optimization_barrier(gradient.ravel()).reshape(gradient.shape) if gradient.ndim == 4 else gradient
+
+
 def descend(network: Tree, gradients: Tree, rate: Array, fixed: Mapping[str, Any]) -> Tree:
     adam = optax.scale_by_adam(fixed["adam.b1"], fixed["adam.b2"])
-    direction, moments = adam.update(gradients, optax.ScaleByAdamState(**network["adam"]))
+    direction, moments = adam.update(jax.tree.map(_in_order, gradients), optax.ScaleByAdamState(**network["adam"]))
     params = jax.tree.map(lambda weight, change: weight - rate * change, network["params"], direction)
     updated = network | {"params": params, "adam": moments._asdict()}  # type: ignore[union-attr]
     if "ema" in network:

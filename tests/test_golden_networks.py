@@ -10,7 +10,7 @@ from support import Stepper
 import gan_jax
 from gan_jax import losses, optimizers
 from gan_jax.methods import cut
-from gan_jax.networks import discriminators, generators, layers, torch_names
+from gan_jax.networks import convolution, discriminators, generators, layers, torch_names
 from gan_jax.networks.chain import Unit
 from gan_jax.pretrained import weights
 
@@ -63,7 +63,7 @@ def test_layers(golden):
     results["norm/y"] = layers.normalise(ops["norm/x"], *layers.moments(ops["norm/x"], (1, 2)))
     for name in ("convT3", "convT4"):
         kernel = torch_names.kernel_from_torch(ops[f"{name}/weight"], Unit("", "transposed"))
-        results[f"{name}/y"] = layers.convolve_up(ops["x"], kernel) + ops[f"{name}/bias"]
+        results[f"{name}/y"] = convolution.convolve_up(ops["x"], kernel) + ops[f"{name}/bias"]
     for name, result in results.items():
         np.testing.assert_allclose(result, ops[name], atol=1e-4, rtol=0, err_msg=name)
 

@@ -19,14 +19,33 @@ KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("size", [(3, 3), (4, 4), (7, 4), (5, 6)])
-def test_convolve_up_is_pytorchs_transposed_convolution(size):
-    x, kernel = RANDOM.normal(size=(2, 5, 6, 3)), RANDOM.normal(size=(*size, 3, 2))
-    padding = [(k // 2, k // 2 + k % 2) for k in size]
-    expected = jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), padding, (2, 2), dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-    np.testing.assert_allclose(layers.convolve_up(jnp.asarray(x), jnp.asarray(kernel)), expected, atol=1e-4)
+@pytest.mark.parametrize(
+    ("mode", "amount", "side"), [("reflect", 1, 1), ("reflect", 1, 2), ("reflect", 3, 4), ("edge", 1, 3)]
+)
+def test_padding_is_numpys(mode, amount, side):
+    x = np.float32(RANDOM.normal(size=(2, side, 5, 3)))
+    expected = np.pad(x, [(0, 0), (amount, amount), (amount, amount), (0, 0)], mode)
+    np.testing.assert_array_equal(layers.pad(x, (amount, amount), mode), expected)
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (0, 1, 2)])
+@pytest.mark.parametrize("width", [5, 40])  # wide maps are summed row by row
+def test_a_norm_and_its_gradients_are_the_textbooks(axes, width):
+    x, slope = np.float32(RANDOM.normal(1, 2, (2, 2, 3, width, 4)))
+    scale, offset = np.float32(RANDOM.normal(size=(2, 4)))
+
+    def ours(x, scale, offset):
+        return layers.normalise(x, *layers.moments(x, axes), scale, offset)
+
+    def textbook(x, scale, offset):
+        return (x - x.mean(axes, keepdims=True)) / jnp.sqrt(x.var(axes, keepdims=True) + 1e-5) * scale + offset
+
+    def both_passes(norm):
+        y, pullback = jax.vjp(norm, x, scale, offset)
+        return y, *pullback(slope)
+
+    for got, expected in zip(*(jax.jit(both_passes, static_argnums=0)(norm) for norm in (ours, textbook)), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_blur_and_bilinear_on_a_ramp():

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gan_jax.networks import layers
+from gan_jax.networks import convolution, layers
 
 Tree = dict[str, Any]
 
@@ -70,9 +70,9 @@ def _operate(op: str, padding: str, x: Array, kernel: Any, bias: Array | None, e
     kernel = None if kernel is None else kernel.astype(x.dtype)
     match op:
         case "conv" | "strided" | "subpixel":
-            x = layers.convolve(x, kernel, 2 if op == "strided" else 1, padding, extent)
+            x = convolution.convolve(x, kernel, 2 if op == "strided" else 1, padding, extent)
         case "transposed":
-            x = layers.convolve_up(x, kernel, extent)
+            x = convolution.convolve_up(x, kernel, extent)
         case "project":
             x = jnp.einsum("bi,hwio->bhwo", x, kernel)
         case "score":
@@ -113,8 +113,7 @@ class Operation(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _finish(activation: str, dtype: Any, x: Array, moments: Any, affine: Any, residual: Array | None) -> Array:
-    x = x.astype(jnp.float32) if moments is None else layers.normalise(x, *moments)
-    x = x if affine is None else x * affine[0] + affine[1]
+    x = x.astype(jnp.float32) if moments is None else layers.normalise(x, *moments, *affine)
     x = x if residual is None else x + residual
     return layers.ACTIVATIONS[activation](x.astype(dtype))
 
@@ -131,7 +130,7 @@ class Finish(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, residual: Array | None, moments: tuple[Array, Array] | None) -> Array:
-        affine = None
+        affine: tuple[Array, ...] = ()
         if self.unit.norm == "batch":
             shape = (x.shape[-1],)
             scale = self.param("scale", lambda key: 1 + 0.02 * jax.random.normal(key, shape))

@@ -1,5 +1,6 @@
 """The frozen DINOv2 vision transformer (Oquab et al. 2023), from weights in the layout of `transformers`."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -60,15 +61,30 @@ def layer_norm(x: Array) -> Array:
     return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
 
 
-@jax.jit  # traced once for all blocks
-def _block(weights: Tree, x: Array) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _softmax(scores: Array, dtype: Any) -> Array:
+    return jax.nn.softmax(scores).astype(dtype)
+
+
+@_softmax.defjvp
+def _softmax_change(dtype: Any, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """From the result alone, so that the backward pass keeps no float32 copy of the attention."""
+    shares = jax.lax.optimization_barrier(_softmax(primals[0], dtype))
+    return shares, (shares * (tangents[0] - (shares * tangents[0]).sum(-1, keepdims=True))).astype(dtype)
+
+
+@functools.partial(jax.jit, static_argnums=2)  # traced once for all blocks
+def _block(weights: Tree, x: Array, count: int) -> Array:
+    """Only the first `count` tokens are attended to."""
+
     def linear(name: str, h: Array) -> Array:
         return h.astype(x.dtype) @ weights[name][0] + weights[name][1]
 
     qkv = linear("qkv", layer_norm(x)).reshape(*x.shape[:2], 3, -1, _HEAD_WIDTH)
     query, key, value = qkv.transpose(2, 0, 3, 1, 4)
-    scores = jnp.einsum("bhqc,bhkc->bhqk", query, key, preferred_element_type=jnp.float32) * _HEAD_WIDTH**-0.5
-    attended = jax.nn.softmax(scores).astype(x.dtype) @ value
+    scores = jnp.einsum("bhqc,bhkc->bhqk", query, key).astype(jnp.float32) * _HEAD_WIDTH**-0.5
+    scores = jnp.where(np.arange(x.shape[1]) < count, scores, -jnp.inf)
+    attended = _softmax(scores, x.dtype) @ value
     x = x + linear("mix", attended.swapaxes(1, 2).reshape(x.shape))
     return x + linear("reduce", jax.nn.gelu(linear("expand", layer_norm(x)), approximate=False))
 
@@ -80,8 +96,11 @@ def tokens(weights: Tree, pictures: Array) -> list[Array]:
     with products_in(x.dtype):
         x = x.reshape(b, n, PATCH, n, PATCH, 3).swapaxes(2, 3).reshape(b, n * n, -1) @ weights["embed"]
         x = jnp.concatenate([jnp.broadcast_to(weights["class"], (b, 1, x.shape[-1])), x + weights["positions"]], 1)
-        states = [x := _block(block, x) for block in weights["blocks"]]
-    return [states[len(states) * quarter // 4 - 1] for quarter in (1, 2, 3, 4)]
+        count = x.shape[1]
+        if x.dtype != jnp.float32:  # tensor cores take multiples of 8; XLA would pad and crop around every product
+            x = jnp.pad(x, [(0, 0), (0, -count % 8), (0, 0)])
+        states = [x := _block(block, x, count) for block in weights["blocks"]]
+    return [states[len(states) * quarter // 4 - 1][:, :count] for quarter in (1, 2, 3, 4)]
 
 
 def embedding(weights: Tree, pictures: Array) -> Array:

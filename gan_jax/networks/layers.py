@@ -1,9 +1,10 @@
-"""Padding, resampling, convolution and normalisation as pure functions of NHWC arrays.
+"""Padding, resampling and normalisation as pure functions of NHWC arrays.
 
 An `extent` is the true (height, width) of each picture in a batch whose arrays are larger, shape (b, 2). With it,
 every function gives inside the extent what it would give for that picture alone. What lies outside is meaningless.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,14 +34,27 @@ def inside(x: Array, extent: Array) -> Array:
     return (rows[:, :, None] & columns[:, None, :])[..., None]
 
 
-def _zero_outside(x: Array, extent: Array | None) -> Array:
+def zero_outside(x: Array, extent: Array | None) -> Array:
     return x if extent is None else jnp.where(inside(x, extent), x, 0)
 
 
+def _among_zeros(x: Array, axis: int, before: int, after: int, between: int = 0) -> Array:
+    room = [(before, after, between) if n == axis else (0, 0, 0) for n in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), room)
+
+
+def _pad_axis(x: Array, axis: int, amount: int, mode: str) -> Array:
+    """A sum of three zero-padded parts, which fuses with the norm before it. `jnp.pad` would copy the map twice."""
+    side, skip = x.shape[axis], int(mode == "reflect" and x.shape[axis] > 1)
+    first, last = (jnp.flip(lax.slice_in_dim(x, at, at + amount, 1, axis), axis) for at in (skip, side - skip - amount))
+    borders = _among_zeros(first, axis, 0, side + amount) + _among_zeros(last, axis, side + amount, 0)
+    return _among_zeros(x, axis, amount, amount) + borders
+
+
 def pad(x: Array, amounts: tuple[int, int], mode: str, extent: Array | None = None) -> Array:
-    """Pads height and width on both sides. `mode` is constant (zeros), reflect or edge."""
-    if extent is None or mode == "constant":
-        return jnp.pad(_zero_outside(x, extent), [(0, 0), *((n, n) for n in amounts), (0, 0)], mode)
+    """Pads height and width on both sides. `mode` is reflect or, for an amount of one, edge."""
+    if extent is None:
+        return _pad_axis(_pad_axis(x, 1, amounts[0], mode), 2, amounts[1], mode)
     places = []
     for axis, amount in enumerate(amounts):
         index, last = jnp.arange(-amount, x.shape[1 + axis] + amount), extent[:, axis, None] - 1
@@ -74,47 +88,36 @@ def bilinear_up(x: Array, extent: Array | None = None) -> Array:
     x = pad(x, (1, 1), "edge", extent)
     for axis in (1, 2):
         before, at, after = (lax.slice_in_dim(x, i, x.shape[axis] - 2 + i, 1, axis) for i in range(3))
-        x = jnp.stack([0.75 * at + 0.25 * before, 0.75 * at + 0.25 * after], axis + 1)
-        x = lax.collapse(x, axis, axis + 2)
+        even, odd = 0.75 * at + 0.25 * before, 0.75 * at + 0.25 * after
+        x = _among_zeros(even, axis, 0, 1, between=1) + _among_zeros(odd, axis, 1, 0, between=1)
     return x
 
 
-def _correlate(x: Array, kernel: Array, stride: int, zeros: tuple[int, int]) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), [(n, n) for n in zeros], dimension_numbers=layout)
-
-
-def convolve(x: Array, kernel: Array, stride: int, padding: str, extent: Array | None = None) -> Array:
-    """Pads (k - 1) // 2 on every side, as the PyTorch originals do. XLA's SAME pads differently."""
-    amounts = ((kernel.shape[0] - 1) // 2, (kernel.shape[1] - 1) // 2)
-    if padding == "constant":
-        return _correlate(_zero_outside(x, extent), kernel, stride, amounts)
-    return _correlate(pad(x, amounts, padding, extent), kernel, stride, (0, 0))
-
-
-def convolve_up(x: Array, kernel: Array, extent: Array | None = None) -> Array:
-    """The transposed convolution that doubles both sides, as a half-size convolution and depth to space.
-
-    The direct form is slow on two back ends: cuDNN has only fallback kernels for its odd sizes, and XLA's CPU back
-    end takes a hundred times too long over its weight gradient. The zeros are explicit for that gradient's sake too.
-    """
-    kernel = jnp.pad(kernel, [(kernel.shape[0] % 2, 0), (kernel.shape[1] % 2, 0), (0, 0), (0, 0)])
-    h, w, inputs, outputs = kernel.shape[0] // 2, kernel.shape[1] // 2, *kernel.shape[2:]
-    phases = kernel.reshape(h, 2, w, 2, inputs, outputs)[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5)
-    y = _correlate(pad(x, (h // 2, w // 2), "constant", extent), phases.reshape(h, w, inputs, -1), 1, (0, 0))
-    top, left = 1 - h % 2, 1 - w % 2
-    return unfold(y)[:, top : top + 2 * x.shape[1], left : left + 2 * x.shape[2]]
+def _by_rows(x: Array) -> bool:
+    """Whether to sum each row first. Few pictures with few channels would otherwise leave most of a GPU idle."""
+    return isinstance(x.shape[0], int) and x.shape[0] * x.shape[3] <= 1024 and x.shape[2] >= 32
 
 
 def moments(x: Array, axes: tuple[int, ...], where: Array | None = None) -> tuple[Array, Array]:
     """Mean and biased variance in float32, from one pass over `x`."""
-    x = x.astype(jnp.float32)
-    mean, square = (jnp.mean(v, axes, keepdims=True, where=where) for v in (x, x * x))
+    x = x.astype(jnp.float32) if where is None else jnp.where(where, x.astype(jnp.float32), 0)
+    count = math.prod(x.shape[axis] for axis in axes) if where is None else where.sum(axes, keepdims=True)
+    if _by_rows(x):
+        rows = jnp.stack(lax.optimization_barrier([term.sum(2, keepdims=True) for term in (x, x * x)]))
+        mean, square = rows.sum([axis + 1 for axis in axes], keepdims=True) / count
+    else:
+        mean, square = (term.sum(axes, keepdims=True) / count for term in (x, x * x))
     return mean, jnp.maximum(square - mean * mean, 0)
 
 
-def normalise(x: Array, mean: Array, variance: Array) -> Array:
-    return (x.astype(jnp.float32) - mean) * lax.rsqrt(variance + EPSILON)
+def normalise(x: Array, mean: Array, variance: Array, scale: Array | float = 1.0, offset: Array | float = 0.0) -> Array:
+    """One product and one sum, so that the gradient takes two sums over the map, and keeps no float32 copy of it."""
+    gain = scale * lax.rsqrt(variance + EPSILON)
+    shift = offset - mean * gain
+    if _by_rows(x):  # a copy for each row, whose gradient is a sum over that row
+        rows = (*x.shape[:2], 1, x.shape[3])
+        gain, shift = lax.optimization_barrier((jnp.broadcast_to(gain, rows), jnp.broadcast_to(shift, rows)))
+    return x.astype(jnp.float32) * gain + shift
 
 
 def spectral_norm(kernel: Array, u: Array) -> tuple[Array, Array]:

@@ -1,0 +1,61 @@
+"""Plain, strided and transposed convolutions of NHWC arrays. `layers` explains `extent`."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gan_jax.networks import cpu_convolution, layers
+
+
+def _may_run_on_cpu(x: Array) -> bool:
+    """An export, which has a free batch size, runs anywhere."""
+    return jax.default_backend() == "cpu" or not isinstance(x.shape[0], int)
+
+
+def _correlate(x: Array, kernel: Array, stride: int, zeros: tuple[int, int]) -> Array:
+    room = [(n, n) for n in zeros]
+    if not _may_run_on_cpu(x):
+        return lax.conv_general_dilated(x, kernel, (stride, stride), room, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    if stride == 1:
+        return cpu_convolution.correlate(jnp.pad(x, [(0, 0), *room, (0, 0)]), kernel)
+    # A stride of 2 is a kernel of half the size on the folded map, which is cut or padded to what the windows cover.
+    h, w, inputs, outputs = kernel.shape
+    sides = zip(x.shape[1:3], (h, w), zeros, strict=True)
+    fitted = [(n, n + taps % 2 - (side - taps) % 2, 0) for side, taps, n in sides]
+    x = layers.fold(lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *fitted, (0, 0, 0)]))
+    kernel = jnp.pad(kernel, [(0, h % 2), (0, w % 2), (0, 0), (0, 0)]).reshape(1, h + h % 2, w + w % 2, -1)
+    return cpu_convolution.correlate(x, layers.fold(kernel).reshape(-(-h // 2), -1, 4 * inputs, outputs))
+
+
+def convolve(x: Array, kernel: Array, stride: int, padding: str, extent: Array | None = None) -> Array:
+    """Pads (k - 1) // 2 on every side, as the PyTorch originals do. XLA's SAME pads differently."""
+    amounts = ((kernel.shape[0] - 1) // 2, (kernel.shape[1] - 1) // 2)
+    if padding == "constant":
+        return _correlate(layers.zero_outside(x, extent), kernel, stride, amounts)
+    return _correlate(layers.pad(x, amounts, padding, extent), kernel, stride, (0, 0))
+
+
+def convolve_up(x: Array, kernel: Array, extent: Array | None = None) -> Array:
+    """The transposed convolution that doubles both sides."""
+    return _transposed(layers.zero_outside(x, extent), cpu_convolution.turned(kernel))
+
+
+@jax.custom_vjp
+def _transposed(x: Array, kernel: Array) -> Array:
+    """The input gradient of a strided convolution. Its own gradients are that convolution's other two passes.
+
+    Left to itself, JAX takes the weight gradient by convolving a dilated map with a kernel as large as the picture.
+    For that, cuDNN has only fallback kernels.
+    """
+    b, h, w, _ = x.shape
+    doubled = jnp.zeros((b, 2 * h, 2 * w, kernel.shape[2]), x.dtype)
+    return jax.vjp(lambda y: convolve(y, kernel, 2, "constant"), doubled)[1](x)[0]
+
+
+def _transposed_gradients(arguments: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, kernel = arguments
+    at_x, pullback = jax.vjp(lambda kernel: convolve(slope, kernel, 2, "constant"), kernel)
+    return at_x, pullback(x)[0]
+
+
+_transposed.defvjp(lambda x, kernel: (_transposed(x, kernel), (x, kernel)), _transposed_gradients)

@@ -62,8 +62,8 @@ def ours(row: str) -> tuple[Callable[[int], None], dict[str, float]]:
     def run(count: int) -> None:
         nonlocal state
         for _ in range(count):
-            state, metrics = step(state, next(feed), fixed)
-        assert np.isfinite(metrics["G"])
+            state, losses = step(state, next(feed), fixed)
+        assert np.isfinite(losses.read()["G"])
 
     return run, step.cost_analysis()
 

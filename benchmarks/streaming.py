@@ -45,8 +45,8 @@ def measure(folder: Path, count: int, size: int, multiplier: float) -> str:
         for name, feed in feeds.items():
             began = time.perf_counter()
             for _ in range(steps):
-                state, metrics = programs.step(state, next(feed), fixed)
-            metrics["G"].block_until_ready()
+                state, losses = programs.step(state, next(feed), fixed)
+            losses.read()
             times[name].append((time.perf_counter() - began) / steps * 1e3)
     held, streamed = (statistics.median(rounds[1:]) for rounds in times.values())
     return (

@@ -133,12 +133,9 @@ def put(tree: T, sharding: NamedSharding) -> T:
     return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree)
 
 
-def to_host(tree: T) -> T:
-    """Copies replicated arrays, so that the next step may donate the originals."""
-    shards = jax.tree.map(lambda x: x.addressable_data(0), tree)
-    for shard in jax.tree.leaves(shards):
-        shard.copy_to_host_async()
-    return jax.tree.map(np.array, shards)
+def snapshot(tree: T) -> T:
+    """Copies replicated arrays on one device, so that the next step may donate the originals while these are read."""
+    return jax.device_put(jax.tree.map(lambda x: x.addressable_data(0), tree), may_alias=False)
 
 
 def memory_for_pictures() -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from gan_jax import console, devices, paths
+from gan_jax import console, paths
 from gan_jax.defaults import flatten, translates
 from gan_jax.errors import require_choice
 from gan_jax.inference.model import Model, forward, load
@@ -47,6 +47,6 @@ def export(
     require_choice("The output's suffix", path.suffix.lower(), writers)
     paths.require_new(path, overwrite)
     model = load(run, step)
-    paths.write(path, writers[path.suffix.lower()](model, devices.to_host(model.variables(reverse))))
+    paths.write(path, writers[path.suffix.lower()](model, jax.device_get(model.variables(reverse))))
     console.say(f"Wrote the generator of step {model.step:,} to {path}.")
     return path

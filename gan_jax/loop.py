@@ -1,7 +1,8 @@
-"""The one training loop, for every method. Between log lines it reads nothing from the devices."""
+"""The one training loop, for every method. Between log lines the devices never wait for it."""
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,28 +10,29 @@ import jax
 
 from gan_jax import console, devices, signals
 from gan_jax.errors import Diverged, Stopped
-from gan_jax.methods import Metrics, State
+from gan_jax.methods import State
 from gan_jax.monitor import Monitor
+from gan_jax.step import Losses
 
 _QUEUE = 3  # steps that the host may be ahead: enough to keep a device busy, few enough to stop promptly
 
 
-def _last_finite(pending: list[Metrics], step: int) -> dict[str, float]:
-    """The metrics of `step`, the last of `pending`. The first loss that is not finite ends the run."""
+def _settle(pending: deque[tuple[int, Losses]], leave: int = 0) -> dict[str, float]:
+    """Waits for all but `leave` of the steps, and gives the last one's losses. One that is not finite ends the run."""
     values: dict[str, float] = {}
-    for number, metrics in enumerate(jax.device_get(pending), step + 1 - len(pending)):
-        values = {name: float(value) for name, value in metrics.items()}
+    while len(pending) > leave:
+        number, losses = pending.popleft()
+        values = losses.read()
         if broken := [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]:
             raise Diverged(
                 f"Training diverged at step {number}: {', '.join(broken)}. That step was not saved.\n"
                 "Start a new run with lower rates or another seed; init_from can start it from the last checkpoint."
             )
-    pending.clear()
     return values
 
 
 def run_steps(
-    advance: Callable[[State, Any], tuple[State, Metrics]],
+    advance: Callable[[State, Any], tuple[State, Losses]],
     state: State,
     batches: Iterable[Any],
     start: int,
@@ -38,16 +40,15 @@ def run_steps(
 ) -> None:
     """Trains from `start` finished steps until the schedule ends, the score stalls or a signal arrives."""
     config, schedule, alone = monitor.config, monitor.schedule, jax.process_count() == 1
-    pending: list[Metrics] = []
+    pending: deque[tuple[int, Losses]] = deque()
     saved_at, owed = time.monotonic(), False
     origin = time.monotonic() - (monitor.records[-1]["seconds"] if monitor.records else 0)
     bar = console.progress("Training", schedule.steps * config.batch_size, initial=start * config.batch_size, delay=0)
     with bar:
         for step, batch in enumerate(batches, start + 1):
-            state, metrics = advance(state, batch)
-            pending.append(metrics)
-            if len(pending) > _QUEUE:
-                pending[-1 - _QUEUE]["lr"].block_until_ready()
+            state, losses = advance(state, batch)
+            pending.append((step, losses))
+            _settle(pending, _QUEUE)
             bar.update(config.batch_size)
 
             logs, period_ends = schedule.logs(step), schedule.ends_checkpoint_period(step)
@@ -56,8 +57,8 @@ def run_steps(
                 continue  # hosts must decide alike, which takes a message, so they decide only now and then
             if logs:
                 record: dict[str, Any] = {"step": step, "images": step * config.batch_size}
-                losses = _last_finite(pending, step)
-                record |= {"seconds": round(time.monotonic() - origin, 3)} | losses
+                values = _settle(pending)
+                record |= {"seconds": round(time.monotonic() - origin, 3)} | values
                 monitor.observe(record, state)
             waited = time.monotonic() - saved_at
             due = waited >= (config.checkpoint_min_seconds if owed else config.checkpoint_max_seconds)
@@ -76,7 +77,7 @@ def run_steps(
             if logs:
                 monitor.note(record)
             if due or stop or scored or step == schedule.steps:
-                _last_finite(pending, step)
+                _settle(pending)
                 monitor.save(state, step)
                 saved_at, owed = time.monotonic(), False
             if isinstance(interruption, Stopped):

@@ -5,6 +5,7 @@ The first host writes, on one background thread and in order, so a checkpoint ne
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any
 
 import jax
@@ -50,6 +51,7 @@ class Monitor:
         self.real = self.sets["target"].spread(32)[:]
         self.writer = threads.Background()
         self.records: list[log.Record] = []
+        self.saving: list[Future[None]] = []
 
     def _fixed_inputs(self, role: str, count: int) -> np.ndarray:
         return (
@@ -95,15 +97,18 @@ class Monitor:
             list(self.evaluation.scorer.inception.stream([outputs[:1]]))
 
     def observe(self, record: log.Record, state: State) -> None:
-        """Adds a preview and its health checks to the record, if they are due."""
-        if not (self.schedule.previews(step := record["step"]) and devices.is_leader()):
-            return
-        outputs = np.stack(list(self.model(state, step).apply(self.inputs)))
+        """Makes a preview, if one is due. Its health checks reach the record before that is logged."""
+        if self.schedule.previews(record["step"]) and devices.is_leader():
+            outputs = np.stack(list(self.model(state, record["step"]).apply(self.inputs)))
+            self._write(functools.partial(self._review, outputs, [*self.records, record]))
+
+    def _review(self, outputs: np.ndarray, records: list[log.Record]) -> None:
+        record, step = records[-1], records[-1]["step"]
         inputs = self.inputs if translates(self.config) else None
         sheet = grid(outputs) if inputs is None else grid([*inputs, *outputs], len(inputs))
-        self._write(lambda: paths.write(self.run.preview_path(step), images.encode(sheet, "png")))
+        paths.write(self.run.preview_path(step), images.encode(sheet, "png"))
         record |= health.measure(inputs, outputs, self.real)
-        if found := health.new_warnings([*self.records, record], self.schedule.steps, self.config.discriminator.loss):
+        if found := health.new_warnings(records, self.schedule.steps, self.config.discriminator.loss):
             record["warnings"] = found
             for name in found:
                 console.say(f"Warning at step {step}: {health.ADVICE[name]}")
@@ -123,15 +128,15 @@ class Monitor:
         return log.has_stalled(self.records, self.config.eval.patience)
 
     def save(self, state: State, step: int) -> None:
-        """Copies the state to the host and returns. Old checkpoints go only once this one is whole."""
+        """Copies the state on its device and returns. Old checkpoints go only once this one is whole."""
         if devices.is_leader():
-            self.writer.drain()  # one copy at a time
-            items = devices.to_host({"state": state, "generators": self.model(state, step).weights})
-            self._write(functools.partial(self._commit, step, items, list(self.records)))
+            wait(self.saving)  # one copy at a time
+            items = devices.snapshot({"state": state, "generators": self.model(state, step).weights})
+            self.saving = [self.writer.submit(functools.partial(self._commit, step, items, list(self.records)))]
 
     def _commit(self, step: int, items: dict[str, Any], records: list[log.Record]) -> None:
         self.log.publish()
-        self.run.checkpoints.save(step, items)
+        self.run.checkpoints.save(step, jax.device_get(items))
         steps = self.run.checkpoints.steps()
         self.run.checkpoints.keep_only({*steps[-self.config.keep_checkpoints :], log.best_step(records, steps) or step})
 

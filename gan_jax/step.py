@@ -1,5 +1,6 @@
 """Wraps a method into the two programs that training runs: one makes the state, one advances it."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from ml_collections import ConfigDict
 from gan_jax import augment, devices, methods, optimizers
 from gan_jax.checks import uses
 from gan_jax.defaults import flatten, translates
-from gan_jax.methods import Batch, Fixed, Metrics, State
+from gan_jax.methods import Batch, Fixed, State
 from gan_jax.methods.critics import dino_size
 from gan_jax.pretrained import weights
 
@@ -36,6 +37,19 @@ def fixed_arrays(config: ConfigDict, steps: int, steps_per_epoch: int) -> dict[s
     return fixed
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Losses:
+    """A step's metrics in one array, as each array read from a device takes a transfer of its own."""
+
+    values: Array
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    def read(self) -> dict[str, float]:
+        """Waits for the step."""
+        return dict(zip(self.names, np.asarray(self.values).tolist(), strict=True))
+
+
 class Programs:
     """`init(examples, fixed)` and `step(state, pixels, fixed)`, jitted over a mesh. Pictures come as uint8."""
 
@@ -57,7 +71,7 @@ class Programs:
         batch = {domain: augment.to_unit_range(pixels) for domain, pixels in examples.items()}
         return self.method.init(fixed["init_key"], self._with_latents(fixed["init_key"], batch), fixed)
 
-    def _step(self, state: State, pixels: Mapping[str, Array], fixed: Fixed) -> tuple[State, Metrics]:
+    def _step(self, state: State, pixels: Mapping[str, Array], fixed: Fixed) -> tuple[State, Losses]:
         data, keys = self.config.data, jax.random.split(jax.random.fold_in(fixed["data_key"], state["step"]), 3)
         degrees = fixed["data.rotate_degrees"] if data.rotate_degrees else None
         batch = {
@@ -67,7 +81,8 @@ class Programs:
         split = jax.lax.with_sharding_constraint(self._with_latents(keys[2], batch), devices.split(self.mesh))
         rate = fixed["generator.lr"] * optimizers.rate_factor(state["step"], fixed, self.config.decay_by)
         state, metrics = self.method.train_step(state, split, fixed)
-        return state, metrics | {"lr": jnp.asarray(rate)}
+        names, values = zip(*sorted((metrics | {"lr": rate}).items()), strict=True)
+        return state, Losses(jnp.stack(values), names)
 
 
 _built: dict[str, Programs] = {}

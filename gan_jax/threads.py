@@ -44,7 +44,7 @@ class Background:
         self._pool = ThreadPoolExecutor(1)
         self.failure: Exception | None = None
 
-    def submit(self, job: Callable[[], object]) -> None:
+    def submit(self, job: Callable[[], object]) -> Future[None]:
         def guarded() -> None:
             try:
                 if self.failure is None:
@@ -52,12 +52,9 @@ class Background:
             except Exception as error:
                 self.failure = error
 
-        self._pool.submit(guarded)
-
-    def drain(self) -> None:
-        self._pool.submit(lambda: None).result()
+        return self._pool.submit(guarded)
 
     def wait(self) -> None:
-        self.drain()
+        self.submit(lambda: None).result()
         if self.failure is not None:
             raise self.failure

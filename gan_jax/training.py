@@ -4,7 +4,7 @@ import copy
 import itertools
 import json
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -25,6 +25,8 @@ from gan_jax.runs.folder import Run
 from gan_jax.schedule import Schedule
 from gan_jax.scoring import Evaluation, scorer_for
 from gan_jax.step import EXAMPLES, fixed_arrays, programs_for
+
+_LOAD_SECONDS = 2  # a step that takes longer to get is being compiled, not read from the cache
 
 
 def train(config: Config | paths.PathLike | None = None, workdir: paths.PathLike | None = None) -> epath.Path:
@@ -76,15 +78,17 @@ class _Training:
             config, batches.steps_per_epoch(list(map(len, self.domains.values())), config.batch_size)
         )
         self.records = [record for record in logged if record["step"] <= self.start]
+        self.owes_score = self._stopped_in_evaluation()
 
-    def _owes_score(self) -> bool:
-        """Whether the last process stopped in the middle of an evaluation."""
-        last = self.records[-1] if self.records else {}
-        due = self.start <= self.schedule.steps and self.schedule.evaluates(self.start)
-        return due and last.get("step") == self.start and "fid" not in last
+    def _stopped_in_evaluation(self) -> bool:
+        """Whether the last process left a score unmade, which this config wants too."""
+        if not self.records or self.records[-1]["step"] != self.start or "fid" in self.records[-1]:
+            return False
+        before = Schedule(self.run.config(), self.schedule.steps_per_epoch)
+        return all(self.start <= plan.steps and plan.evaluates(self.start) for plan in (before, self.schedule))
 
     def is_finished(self) -> bool:
-        ended = self.start >= self.schedule.steps and not self._owes_score()
+        ended = self.start >= self.schedule.steps and not self.owes_score
         return ended or log.has_stalled(self.records, self.config.eval.patience)
 
     def load(self) -> None:
@@ -143,7 +147,7 @@ class _Training:
             state = transfer.graft(state, devices.put(self.donated, everywhere))
         else:
             state, self.state = devices.put(self.state, everywhere), None
-        if not all(step.done() for step in steps):
+        if wait(steps, _LOAD_SECONDS).not_done:
             self.monitor.warm_up(state)
         pool.shutdown()
         return state, [step.result() for step in steps]
@@ -155,13 +159,12 @@ class _Training:
                 self.run.write_manifest(self.config, fingerprints=self.fingerprints, total_steps=self.schedule.steps)
             self._announce()
         fixed = devices.put(self.fixed, devices.replicated(self.mesh))
+        later = (phase.over(steps) for steps, phase in self.phases)
+        feeds = itertools.chain(list(itertools.islice(later, 1)), later)  # the first uploads while the step compiles
         state, programs = self._compile(fixed)
-        feed = itertools.chain.from_iterable(
-            zip(itertools.repeat(program), phase.over(steps))
-            for program, (steps, phase) in zip(programs, self.phases, strict=True)
-        )
+        feed = ((program, batch) for program, one in zip(programs, feeds, strict=True) for batch in one)
         with signals.deferred():
-            if self._owes_score():
+            if self.owes_score:
                 monitor.score(self.records[-1], state)
             monitor.open(self.start, self.records)
             try:

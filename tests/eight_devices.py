@@ -65,7 +65,7 @@ def test_pictures_and_features_spread_over_all_devices(inception):
 def test_a_checkpoint_moves_between_layouts(tmp_path):
     config = tiny("dcgan", {"batch_size": 8, "steps": 2})
     saved = final_state(gan_jax.train(config, tmp_path))
-    assert_identical(devices.to_host(devices.put(saved, devices.replicated(devices.training_mesh(2, True)))), saved)
+    assert_identical(devices.snapshot(devices.put(saved, devices.replicated(devices.training_mesh(2, True)))), saved)
     with pytest.MonkeyPatch.context() as patch:
         two = devices.training_mesh(2, True)
         patch.setattr(devices, "training_mesh", lambda *_: two)

@@ -125,8 +125,8 @@ class Stepper:
         return lambda pixels: pixels[:, : config.data.size, : config.data.size]
 
     def __call__(self):
-        self.state, metrics = jax.tree.map(np.array, self.programs.step(self.state, self.pixels, self.fixed))
-        return {name: float(value) for name, value in metrics.items()}
+        self.state, losses = jax.tree.map(np.array, self.programs.step(self.state, self.pixels, self.fixed))
+        return losses.read()
 
     def lowered(self):
         return self.programs.step.lower(self.state, self.pixels, self.fixed)

@@ -11,9 +11,11 @@ from support import noise
 
 import gan_jax
 from gan_jax import augment, losses
+from gan_jax.networks import dino as vit
 from gan_jax.networks import discriminators, generators, layers
 from gan_jax.networks.chain import initializer
 from gan_jax.networks.resize import resize
+from gan_jax.pretrained import weights
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -160,3 +162,24 @@ def test_resizes_equal_pillows(convention, method, size):
 def test_initial_weights_are_untruncated_at_their_published_scale(kind, std):
     weights = np.asarray(initializer(kind)(KEY, (3, 3, 64, 32)))
     assert weights.std() == pytest.approx(std, rel=0.02) and np.abs(weights).max() > 3 * std
+
+
+def test_dino_in_bfloat16_follows_float32_and_ignores_its_padding_tokens():
+    """Only bfloat16 pads its five tokens to eight. Attending to those would move the rest by over 60%."""
+    pictures, slope = np.float32(RANDOM.uniform(-1, 1, (2, 28, 28, 3))), np.float32(RANDOM.normal(size=(4, 2, 5, 384)))
+
+    @jax.jit
+    def tokens_and_gradient(backbone):
+        found, pullback = jax.vjp(lambda x: jnp.float32(jnp.stack(vit.tokens(backbone, x))), pictures)
+        return found, pullback(slope)[0]
+
+    backbones = (weights.dino("facebook/dinov2-small", 28, dtype) for dtype in (jnp.float32, jnp.bfloat16))
+    exact, rounded = map(tokens_and_gradient, backbones)
+    for a, b in zip(exact, rounded, strict=True):
+        assert np.linalg.norm(a - b) < 0.15 * np.linalg.norm(a)
+
+
+def test_the_attention_gradient_is_that_of_softmax():
+    scores, change = np.float32(RANDOM.normal(size=(2, 3, 5)))
+    ours = jax.jvp(lambda x: vit._softmax(x, jnp.float32), (scores,), (change,))
+    np.testing.assert_allclose(ours, jax.jvp(jax.nn.softmax, (scores,), (change,)), atol=1e-6)

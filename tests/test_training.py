@@ -102,9 +102,10 @@ def test_the_default_folder_is_named_after_the_config(tmp_path, monkeypatch, cap
     assert Run("runs/dcgan-demo").is_finished() and "12 steps of 4 pictures" in shown.err and "pictures/s" in shown.err
 
 
-def test_a_finished_run_says_so_and_changes_nothing(trained, capsys):
+@pytest.mark.parametrize("times", [0, 2])
+def test_a_finished_run_says_so_and_changes_nothing(times, trained, capsys):
     before = contents(trained("cut"))
-    assert main.run([*tiny_words("cut"), "--workdir", str(trained("cut"))]) == 0
+    assert main.run([*tiny_words("cut", {"eval.times": times}), "--workdir", str(trained("cut"))]) == 0
     assert "is finished" in capsys.readouterr().err and contents(trained("cut")) == before
 
 

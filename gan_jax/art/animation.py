@@ -17,7 +17,6 @@ from gan_jax.data import images
 from gan_jax.data.grid import cells, grid
 from gan_jax.defaults import translates
 from gan_jax.errors import UserError, require_choice
-from gan_jax.inference.model import latents, load
 from gan_jax.runs.folder import Run
 
 MAX_PIXELS = 2**30  # of all frames together, which are held in memory
@@ -62,6 +61,8 @@ def _training_frames(run: Run, count: int | None) -> list[np.ndarray]:
 
 
 def _walk_frames(run: Run, step: int | str, count: int, frames: int, stops: int, seed: int) -> list[np.ndarray]:
+    from gan_jax.inference.model import latents, load  # JAX, which the other kind does without
+
     if translates(config := run.config()):
         raise UserError(f"A {config.method} run has no latents to walk through. Use --kind training.")
     _require_room(frames, count * config.data.size**2)

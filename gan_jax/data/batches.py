@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -62,6 +63,7 @@ class Batches:
         return {name: indices.astype(np.int32) for name, indices in zip(self.sets, drawn, strict=True)}
 
     def over(self, steps: range) -> Iterator[dict[str, Array]]:
+        """Pictures that the devices will hold set out for them at once, before the first batch is asked for."""
         shapes, split = self.shapes(), devices.split(self.mesh)
 
         def place(name: str, indices: np.ndarray) -> Array:
@@ -74,9 +76,11 @@ class Batches:
             return {name: place(name, indices) for name, indices in self._indices(step).items()}
 
         if self.streams:
-            yield from threads.ordered_map(read, steps, ahead=8)
-        elif steps:
-            # Flat rows, as a TPU would pad a last axis of 3 many times over.
-            held = {name: pictures[:].reshape(len(pictures), -1) for name, pictures in self.sets.items()}
-            held = devices.put(held, devices.replicated(self.mesh))
-            yield from (_gather(held, devices.put(self._indices(step), split), split) for step in steps)
+            return threads.ordered_map(read, steps, ahead=8)
+        upload = ThreadPoolExecutor(1).submit(self._upload)
+        return (_gather(upload.result(), self._indices(step), split) for step in steps)
+
+    def _upload(self) -> dict[str, Any]:
+        """As flat rows, since a TPU would pad a last axis of 3 many times over."""
+        flat = {name: pictures.whole().reshape(len(pictures), -1) for name, pictures in self.sets.items()}
+        return devices.put(flat, devices.replicated(self.mesh))

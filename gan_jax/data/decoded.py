@@ -26,6 +26,10 @@ class PictureSet:
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
         return np.take(self.stored, self.rows[index], axis=0)
 
+    def whole(self) -> np.ndarray:
+        """All the pictures: the file itself, where they fill it."""
+        return self.stored if np.array_equal(self.rows, np.arange(len(self.stored))) else self[:]
+
     @property
     def side(self) -> int:
         return self.stored.shape[1]

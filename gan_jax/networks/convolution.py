@@ -54,8 +54,9 @@ def _transposed(x: Array, kernel: Array) -> Array:
 
 def _transposed_gradients(arguments: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     x, kernel = arguments
-    at_x, pullback = jax.vjp(lambda kernel: convolve(slope, kernel, 2, "constant"), kernel)
-    return at_x, pullback(x)[0]
+    with layers.products_in(x.dtype):  # this is traced outside the forward pass's context
+        at_x, pullback = jax.vjp(lambda kernel: convolve(slope, kernel, 2, "constant"), kernel)
+        return at_x, pullback(x)[0]
 
 
 _transposed.defvjp(lambda x, kernel: (_transposed(x, kernel), (x, kernel)), _transposed_gradients)

@@ -1,51 +1,17 @@
-"""Orbax checkpoints of host arrays. The state is the same on every device, so any layout opens any checkpoint."""
+"""The checkpoints of a run. The state is the same on every device, so any layout opens any checkpoint."""
 
-import functools
 import json
-import logging
 import re
-import sys
-import zlib
 from collections.abc import Collection
 from typing import Any
 
-import jax
-import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from gan_jax import paths
 from gan_jax.errors import Diverged, UserError, is_storage_failure
-from gan_jax.networks.chain import Tree
 
 _DONE = "checksums.json"  # written last, so that its presence marks a whole checkpoint without any rename
 _UNREACHABLE = re.compile("PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|ABORTED|DEADLINE_EXCEEDED")  # TensorStore's
-
-
-def _checksum(tree: Tree) -> int:
-    total = 0
-    for leaf in jax.tree.leaves(tree):
-        total = zlib.crc32(np.ascontiguousarray(leaf).view(np.uint8).data, total)
-    return total
-
-
-@functools.cache
-def _hush_tracebacks() -> None:
-    """Orbax logs the errors that it also raises, and closes its event loop on the requests still under way."""
-    logging.getLogger("absl").addFilter(lambda record: "_SignalingThread.run() raised" not in record.getMessage())
-    report = sys.unraisablehook
-    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
-
-
-def _checkpointer() -> Any:
-    """One that involves no other host."""
-    _hush_tracebacks()
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=host, active_processes={host}, barrier_sync_key_prefix="run"
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 class Checkpoints:
@@ -61,29 +27,31 @@ class Checkpoints:
         """Of the whole checkpoints, in order."""
         return sorted(int(path.name) for path in self._folders() if path.name.isdigit() and (path / _DONE).exists())
 
-    def save(self, step: int, items: dict[str, Tree]) -> None:
-        for place, leaf in jax.tree.leaves_with_path(items):
-            if not np.isfinite(leaf).all():
-                name = jax.tree_util.keystr(place, simple=True, separator="/")
-                raise Diverged(f"Training diverged by step {step}: {name} is not finite. That step was not saved.")
+    def save(self, step: int, items: dict[str, Any]) -> None:
+        from gan_jax.runs import trees
+
+        if name := trees.first_not_finite(items):
+            raise Diverged(f"Training diverged by step {step}: {name} is not finite. That step was not saved.")
         path = self.folder / str(step)
         try:
             for name, tree in items.items():
-                _checkpointer().save(path / name, tree)
+                trees.checkpointer().save(path / name, tree)
         except Exception as error:
             raise UserError(
                 f"Could not save step {step} to {path}: {_cause(error)}. Earlier checkpoints are intact."
             ) from error
-        paths.write(path / _DONE, json.dumps({name: _checksum(tree) for name, tree in items.items()}).encode())
+        paths.write(path / _DONE, json.dumps({name: trees.checksum(tree) for name, tree in items.items()}).encode())
 
     def has(self, step: int, item: str) -> bool:
         return (self.folder / str(step) / item).exists()
 
-    def restore(self, step: int, item: str) -> Tree:
+    def restore(self, step: int, item: str) -> dict[str, Any]:
+        from gan_jax.runs import trees
+
         path = self.folder / str(step)
         try:
-            tree = _checkpointer().restore(path / item)
-            if _checksum(tree) != json.loads((path / _DONE).read_text())[item]:
+            tree = trees.checkpointer().restore(path / item)
+            if trees.checksum(tree) != json.loads((path / _DONE).read_text())[item]:
                 raise ValueError("its arrays do not match their checksum")
         except Exception as error:
             failed = is_storage_failure(error) and not isinstance(error, FileNotFoundError)

@@ -1,0 +1,82 @@
+"""What the host costs the recommended recipe, on a machine with no accelerator but two free cores.
+
+    uv run benchmarks/host.py DATA [--steps N]
+
+All is real and at full size but the networks: a step keeps one core busy for 6 ms, and the generator hands back its
+input. So these are floors for an accelerator's times, without its transfers. DATA holds photo_jpg and monet_jpg.
+"""
+
+import argparse
+import functools
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+
+import gan_jax
+from gan_jax import allocator, loop, methods
+from gan_jax.inference import model
+from gan_jax.runs.folder import Run
+
+STEP_SECONDS = 0.006
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def spin(x: jax.Array, turns: int) -> jax.Array:
+    return jax.lax.fori_loop(0, turns, lambda _, x: jnp.sin(x), x)
+
+
+def seconds_of(job: Any) -> float:
+    began = time.perf_counter()
+    jax.block_until_ready(job())
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--steps", type=int, default=14_000)
+    options = parser.parse_args()
+    allocator.reuse_memory()
+    turns = round(10**6 * STEP_SECONDS / min(seconds_of(lambda: spin(1.0, 10**6)) for _ in range(5)))
+    build, run_steps, bare = methods.build, loop.run_steps, []
+
+    def hollow(config: Any, dtype: Any) -> methods.Method:
+        def train_step(state: Any, batch: Any, fixed: Any) -> Any:
+            value = spin(batch["source"][0, 0, 0, 0] + sum(leaf.ravel()[0] for leaf in jax.tree.leaves(fixed)), turns)
+            return state | {"step": state["step"] + 1}, {f"loss{n}": value + n for n in range(10)}
+
+        return build(config, dtype)._replace(train_step=train_step)
+
+    def with_bare_steps(advance: Any, state: Any, batches: Any, *rest: Any) -> None:
+        first, states = next(batches), [state]
+
+        def hundred() -> Any:
+            for _ in range(100):
+                states[0], _ = advance(states[0], first)
+            return states
+
+        bare.extend(seconds_of(hundred) / 100 for _ in range(9))
+        run_steps(advance, states.pop(), (batch for part in ([first], batches) for batch in part), *rest)
+
+    photos, paintings = (str(options.data / name) for name in ("photo_jpg", "monet_jpg"))
+    changes = {"data.source": photos, "data.target": paintings, "eval.times": 0, "steps": options.steps}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(methods, "build", hollow),
+        mock.patch.object(loop, "run_steps", with_bare_steps),
+        mock.patch.object(model, "forward", lambda chain, variables, x, extent: x),
+    ):
+        run = gan_jax.train(gan_jax.load_config("cut", changes), f"{folder}/run")
+        step, looped = sorted(bare)[len(bare) // 2], Run(run).records()[-1]["seconds"] / options.steps
+        print(f"a step: {step * 1e3:.2f} ms bare, {looped * 1e3:.2f} ms through the loop ({looped / step - 1:+.1%})")
+        seconds = seconds_of(lambda: gan_jax.translate(run, photos, f"{folder}/images.zip"))
+        print(f"the photos to images.zip: {seconds:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

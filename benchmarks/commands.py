@@ -2,7 +2,7 @@
 
     uv run benchmarks/commands.py [--large]
 
-The cache starts empty, so the first use of each program is cold. `--large` adds the inputs that take minutes on a CPU.
+The cache starts empty, so the first use of each program is cold. `--large` adds inputs ten times the size.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import random
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from harness import fresh_cache, keys, timed, write_folder
 
@@ -17,95 +18,89 @@ SWEEP = """
 from gan_jax import Sweep
 def get_sweep():
     rates = {rate: {"generator.lr": rate} for rate in ("1e-4", "2e-4")}
-    return Sweep({"config": "dcgan:demo", "steps": 20}, {"rate": rates}, seeds=(0, 1, 2), columns=("G",))
+    return Sweep({"config": "dcgan:demo", "steps": 20}, {"rate": rates}, seeds=tuple(range(SEEDS)), columns=("G",))
 """
-PYTHON = "import sys, gan_jax; gan_jax.load(sys.argv[1]).translate(sys.argv[2])"
+PYTHON = "import glob, sys, gan_jax; gan_jax.load(sys.argv[1]).translate(glob.glob(sys.argv[2] + '/*'))"
+
+
+def row(label: str, *words: object, **how: Any) -> None:
+    timing = timed(*words, **how)
+    print(f"| {label} | {timing.seconds:.1f} | {timing.peak_gb:.2f} |", flush=True)
+
+
+def once(at: Path) -> None:
+    row("`--help`", "--help")
+    row("an unknown key", "--config", "cut", "--config.stpes=1", status=2)
+    for name in ("cut", "cyclegan", "dcgan"):
+        row(f"`{name}:demo`, cold", "--config", f"{name}:demo", "--workdir", at / name)
+    row("the same command on a finished run", "--workdir", at / "cut")
+    row("`cut:demo` for one step, warm", "--config", "cut:demo", "--workdir", at / "short", "--config.steps=1")
+    photos, paintings = (write_folder(at / name, [(256, 256)] * 100, n) for name, n in (("few", 0), ("more", 100)))
+    full = keys({"steps": 1, "data.source": photos, "data.target": paintings, "eval.times": 0})
+    for cache in ("cold", "warm"):
+        row(f"`cut` at full size for one step, {cache}", "--config", "cut", "--workdir", at / cache, *full)
+
+
+def scaled(above: Path, times: int, torch_python: str | None) -> None:
+    """The commands whose work grows with their input, on `times` the small one."""
+    (at := above / f"times-{times}").mkdir()
+    count, recipe = 100 * times, above / "warm"
+    photos, others = (write_folder(at / name, [(256, 256)] * count, n) for name, n in (("a", 200), ("b", 200 + count)))
+    scoring = ("--weights", "torchvision")
+    row(f"`score`, {count:,} against {count:,}", "score", photos, others, *scoring)
+    row(f"`eval` of the demo, {count:,} outputs", "eval", above / "cut", "--source", photos, *scoring)
+    row(f"`translate`, full-size `cut`, {count:,} photos to a zip", "translate", recipe, photos, at / "a.zip")
+    row("Python: `load`, and `translate` of those", recipe, photos, program=(sys.executable, "-c", PYTHON))
+    samples = 50 * count
+    row(f"`sample` of the demo, {samples:,} to a zip", "sample", above / "dcgan", at / "b.zip", "--count", samples)
+    (at / "sweep.py").write_text(SWEEP.replace("SEEDS", str(3 * times)))
+    row(f"`sweep`, {6 * times} runs of 20 demo steps", "sweep", at / "sweep.py", "--workdir", at / "sweep")
+    row("`report` of that sweep", "report", at / "sweep", "--output", at / "r.html")
+    previews = keys({"steps": 50 * times, "previews": 50 * times})
+    timed("--config", "cut:demo", "--workdir", at / "previews", *previews)
+    row(f"`animate`, {50 * times} previews", "animate", at / "previews", at / "a.gif")
+    walk = ("--kind", "walk", "--count", 16, "--frames", 120 * times)
+    row(f"`animate`, a walk of 16 by {120 * times:,} frames", "animate", above / "dcgan", at / "b.gif", *walk)
+    row(f"`collage`, {32 * times} rows of {count:,}", "collage", photos, at / "a.png", "--rows", 32 * times)
+
+    resnet = {"steps": 1, "data.size": 32, "data.source": photos, "data.target": others, "eval.times": 0}
+    resnet |= {"generator.width": round(64 * times**0.5)}
+    timed("--config", "cut:paper", "--workdir", at / "resnet", *keys(resnet))
+    row(f"resuming a ResNet of {11 * times} million weights", "--workdir", at / "resnet", "--config.steps=2")
+    row("`export` of it to .jax", "export", at / "resnet", at / "a.jax")
+    row("`export` of it to .safetensors", "export", at / "resnet", at / "a.safetensors")
+    row("`import` of that", "import", at / "a.safetensors", at / "imported")
+
+    if not (above / "paper").exists():
+        timed("--config", "cyclegan:paper", "--workdir", above / "paper", *keys(resnet | {"generator.width": 64}))
+    few = write_folder(at / "few", [(256, 256)] * 20 * times)
+    row(f"`translate`, `cyclegan:paper`, {20 * times} photos", "translate", above / "paper", few, at / "c.zip")
+    if torch_python:
+        peer = (torch_python, str(Path(__file__).with_name("torch_peer.py")))
+        row("the same in PyTorch", "translate", few, at / "d.zip", program=peer)
+
+
+def uneven(at: Path) -> None:
+    chance = random.Random(0)
+    sizes = [(chance.randrange(200, 700), chance.randrange(200, 500)) for _ in range(100)] * 5
+    mixed, huge = write_folder(at / "mixed", sizes), write_folder(at / "huge", [(6000, 4000)])
+    row("`translate`, 500 photos of 100 sizes up to 700x500", "translate", at / "warm", mixed, at / "a.zip")
+    row("`translate`, one photo of 24 megapixels", "translate", at / "warm", huge, at / "b.zip")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--large", action="store_true")
+    parser.add_argument("--torch-python", help="an interpreter that has PyTorch, to time translating in it too")
     options = parser.parse_args()
-
-    def row(label: str, *words: object, **how: object) -> None:
-        timing = timed(*words, **how)
-        print(f"| {label} | {timing.seconds:.1f} | {timing.peak_gb:.2f} |", flush=True)
-
     with tempfile.TemporaryDirectory() as folder:
         fresh_cache(at := Path(folder))
-        few, more = write_folder(at / "few", [(256, 256)] * 100), write_folder(at / "more", [(256, 256)] * 100, 100)
-        (at / "sweep.py").write_text(SWEEP)
         print("| Command | Seconds | Peak GB |\n|---|---|---|")
-        row("`--help`", "--help")
-        row("an unknown key", "--config", "cut", "--config.stpes=1", status=2)
-        for name in ("cut", "cyclegan", "dcgan"):
-            row(f"`{name}:demo`, cold", "--config", f"{name}:demo", "--workdir", at / name)
-        row("the same command on a finished run", "--workdir", at / "cut")
-        row("`cut:demo` for one step, warm", "--config", "cut:demo", "--workdir", at / "short", "--config.steps=1")
-        row("resuming it for one step", "--workdir", at / "short", "--config.steps=2")
-        full = keys({"steps": 1, "data.source": few, "data.target": more, "eval.times": 0})
-        for cache in ("cold", "warm"):
-            row(f"`cut` at full size for one step, {cache}", "--config", "cut", "--workdir", at / cache, *full)
-        for cache in ("cold", "warm"):
-            row(f"`eval` of the demo, 256 outputs, {cache}", "eval", at / "cut", "--weights", "torchvision")
-        row("`score`, 100 against 100", "score", few, more, "--weights", "torchvision")
-        row("`translate`, full-size `cut`, 100 photos of 256 px, to a zip", "translate", at / "warm", few, at / "a.zip")
-        row(
-            "Python: `load` and `translate` one of them",
-            at / "warm",
-            few / "000000.jpg",
-            program=(sys.executable, "-c", PYTHON),
-        )
-        for count in (100, 50_000):
-            row(
-                f"`sample` of the demo, {count:,} to a zip",
-                "sample",
-                at / "dcgan",
-                at / f"{count}.zip",
-                "--count",
-                count,
-            )
-        row("`sweep`, 6 runs of 20 demo steps", "sweep", at / "sweep.py", "--workdir", at / "sweep")
-        row(
-            "`report` of that sweep and the demos",
-            "report",
-            at / "sweep",
-            at / "cut",
-            at / "cyclegan",
-            "--output",
-            at / "r.html",
-        )
-        row("`animate`, training", "animate", at / "cut", at / "a.gif")
-        row(
-            "`animate`, a walk of 16 by 1,200 frames",
-            "animate",
-            at / "dcgan",
-            at / "b.gif",
-            *["--kind", "walk", "--count", "16", "--frames", "1200"],
-        )
-        row("`collage`, a mosaic", "collage", few, at / "a.png")
-        row("`collage`, 320 rows in 4,096 px", "collage", few, at / "b.png", "--rows", 320, "--size", 4096)
-        row("`export` to .jax, full size", "export", at / "warm", at / "a.jax")
-        timed("--config", "cyclegan:paper", "--workdir", at / "paper", "--config.data.size=32", *full)
-        row("`export` to .safetensors, ResNet", "export", at / "paper", at / "a.safetensors")
-        row("`import` of that", "import", at / "a.safetensors", at / "imported")
+        once(at)
+        scaled(at, 1, options.torch_python)
         if options.large:
-            chance = random.Random(0)
-            sizes = [(chance.randrange(200, 700), chance.randrange(200, 500)) for _ in range(100)] * 5
-            row(
-                "`translate`, 500 photos of 100 sizes up to 700x500",
-                "translate",
-                at / "warm",
-                write_folder(at / "mixed", sizes),
-                at / "b.zip",
-            )
-            row(
-                "`translate`, one photo of 24 megapixels",
-                "translate",
-                at / "warm",
-                write_folder(at / "huge", [(6000, 4000)]),
-                at / "c.zip",
-            )
+            scaled(at, 10, options.torch_python)
+            uneven(at)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ def kernels(program: str) -> list[Kernel]:
             moved, inside = _fusion_bytes(body, _bytes(shape)), " ".join(line[2] + line[4][:40] for line in body)
         else:
             moved, inside = _bytes(shape) + sum(_bytes(shapes[operand]) for operand in _NAME.findall(operands)), rest
-        signs = ("cudnn$conv" in inside, "cublas" in inside, "reduce," in inside, "concat" in name, "transp" in name)
+        convolves = "cudnn$conv" in inside or "convolution," in inside
+        signs = (convolves, "cublas" in inside, "reduce," in inside, "concat" in name, "transp" in name)
         kind = next((kind for kind, sign in zip(KINDS, signs, strict=False) if sign), "other")
         source = "".join(re.findall(r'op_name="([^"]*)"', rest)).rpartition("/")[2]
         found.append(Kernel(kind, moved, re.sub(r"[.]\d+|\{.*?\}", "", f"{name} {shape}")[:80] + f" {source}"))

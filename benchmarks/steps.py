@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ ACCELERATOR_ROWS = (
     "dcgan:paper,128,32 dcgan:paper,128,64 dcgan:paper,16,256 cut,8,256 cyclegan,8,256 dcgan,16,256"
 )
 CPU_ROWS = (
-    "cut:paper,1,128 fastcut:paper,1,128 cyclegan:paper,1,128 dcgan:paper,128,32 dcgan:paper,32,64 "
-    "cut,4,64 cyclegan,4,64 dcgan,16,64"
+    "cut:paper,1,256 fastcut:paper,1,256 cyclegan:paper,1,256 dcgan:paper,128,32 dcgan:paper,32,64 "
+    "dcgan:paper,4,256 cut,4,64 cyclegan,4,64 dcgan,16,64"
 )
 
 
@@ -52,20 +53,28 @@ def prepare(row: str, changes: dict[str, Any]) -> tuple[Any, dict[str, np.ndarra
     return config, examples, fixed_arrays(config, 10**4, 100), batches
 
 
-def ours(row: str) -> tuple[Callable[[int], None], dict[str, float]]:
-    """A function that runs some steps and waits for them, and the compiler's count of one step's work."""
-    config, examples, fixed, batches = prepare(row, {})
-    programs, fixed = Programs(config, batches.mesh), devices.put(fixed, devices.replicated(batches.mesh))
-    state = programs.init(examples, fixed)
-    step, feed = programs.step.lower(state, batches.shapes(), fixed).compile(), batches.over(range(10**4))
+class Ours:
+    """A row's step, which compiles on another thread."""
 
-    def run(count: int) -> None:
-        nonlocal state
-        for _ in range(count):
-            state, losses = step(state, next(feed), fixed)
-        assert np.isfinite(losses.read()["G"])
+    def __init__(self, row: str, pool: ThreadPoolExecutor) -> None:
+        config, self.examples, fixed, batches = prepare(row, {})
+        programs, self.fixed = Programs(config, batches.mesh), devices.put(fixed, devices.replicated(batches.mesh))
+        init = programs.init.lower(self.examples, self.fixed)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), init.out_info)
+        self.init, self.feed = pool.submit(init.compile), batches.over(range(10**4))
+        self.step = pool.submit(programs.step.lower(shapes, batches.shapes(), self.fixed).compile)
 
-    return run, step.cost_analysis()
+    def runner(self) -> Callable[[int], None]:
+        """A function that runs some steps and waits for them."""
+        state, step = self.init.result()(self.examples, self.fixed), self.step.result()
+
+        def run(count: int) -> None:
+            nonlocal state
+            for _ in range(count):
+                state, losses = step(state, next(self.feed), self.fixed)
+            assert np.isfinite(losses.read()["G"])
+
+        return run
 
 
 def milliseconds(run: Callable[[int], None]) -> float:
@@ -77,8 +86,9 @@ def milliseconds(run: Callable[[int], None]) -> float:
     return statistics.median(times[1:])
 
 
-def peer(python: str, name: str, batch: int, size: int, mode: str) -> float:
-    command = [python, Path(__file__).with_name("torch_peer.py"), name.partition(":")[0], mode, str(batch), str(size)]
+def peer(python: str, mode: str, row: str) -> float:
+    name, *shape = row.split(",")
+    command = [python, Path(__file__).with_name("torch_peer.py"), name.partition(":")[0], mode, *shape]
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 
@@ -110,12 +120,17 @@ def main() -> None:
     print(
         f"{'config,batch,size':<24}{'GFLOP':>8}{'GB moved':>10}{'ours, ms':>10}", *(f"{m + ', ms':>19}" for m in modes)
     )
-    for row in options.rows or (CPU_ROWS if devices.on_cpu() else ACCELERATOR_ROWS).split():
-        name, batch, size = row.split(",")
-        run, cost = ours(row)
+    rows = options.rows or (CPU_ROWS if devices.on_cpu() else ACCELERATOR_ROWS).split()
+    published = [row for row in rows if ":paper," in row]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # all compile together, and are then timed one at a time
+        if "tuned" in modes:
+            list(pool.map(functools.partial(peer, options.torch_python, "compile"), published))
+        compiled = {row: Ours(row, pool) for row in rows}
+    for row, ours in compiled.items():
+        run, cost = ours.runner(), ours.step.result().cost_analysis()
         own = milliseconds(run)
-        peers = map(functools.partial(peer, options.torch_python, name, int(batch), int(size)), modes)
-        ratios = [f"{theirs:10.1f} ({theirs / own:5.2f}x)" for theirs in peers] if name.endswith(":paper") else []
+        peers = [peer(options.torch_python, mode, row) for mode in modes if row in published]
+        ratios = [f"{theirs:10.1f} ({theirs / own:5.2f}x)" for theirs in peers]
         print(
             f"{row:<24}{cost['flops'] / 1e9:8.0f}{cost['bytes accessed'] / 1e9:10.2f}{own:10.1f}", *ratios, flush=True
         )

@@ -4,16 +4,24 @@
 `tuned` is an expert's: channels last, torch.compile, fused Adam, batched passes, keys reused and, on a GPU, bfloat16
 and one CUDA graph for the whole step. Inputs are random and already on the device, and there is no image pool.
 
-    python benchmarks/torch_peer.py METHOD eager|tuned BATCH SIZE
+    python benchmarks/torch_peer.py METHOD eager|tuned|compile BATCH SIZE
+    python benchmarks/torch_peer.py translate FOLDER ZIP
+
+`compile` only fills torch.compile's cache. `translate` takes photos through CycleGAN's generator, with random weights.
 """
 
+import importlib
 import statistics
 import sys
 import time
+import zipfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -204,7 +212,11 @@ def milliseconds(method: str, mode: str, batch: int, size: int) -> float:
     make = {"cut": cut, "fastcut": lambda *args: cut(*args, identity=False), "cyclegan": cyclegan, "dcgan": dcgan}[
         method
     ]
-    step = run = make(Trainer(mode == "tuned"), batch, size)
+    step = run = make(Trainer(mode != "eager"), batch, size)
+    if mode == "compile":  # beside other processes, so no timing made here may be kept
+        importlib.import_module("torch._inductor.config").autotune_local_cache = False
+        step()
+        return 0
     if GPU and mode == "tuned":
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
@@ -224,5 +236,19 @@ def milliseconds(method: str, mode: str, batch: int, size: int) -> float:
     return statistics.median(times[1:])
 
 
+@torch.inference_mode()
+def translate(folder: str, output: str) -> None:
+    g = ResNet(False).to(DEVICE, memory_format=torch.channels_last)
+    with zipfile.ZipFile(output, "w") as archive:
+        for path in sorted(Path(folder).iterdir()):
+            x = torch.tensor(np.asarray(Image.open(path)), device=DEVICE)[None].permute(0, 3, 1, 2) / 127.5 - 1
+            pixels = (g(x)[0].permute(1, 2, 0) * 127.5 + 127.5).round().byte().cpu().numpy()
+            with archive.open(path.name, "w") as file:
+                Image.fromarray(pixels).save(file, "JPEG", quality=95)
+
+
 if __name__ == "__main__":
-    print(milliseconds(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))
+    if sys.argv[1] == "translate":
+        translate(*sys.argv[2:])
+    else:
+        print(milliseconds(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))

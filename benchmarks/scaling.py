@@ -6,6 +6,8 @@ It assumes that a chip sustains 30% of its bfloat16 peak, and that float32 gradi
 link, with no overlap. Nothing here was measured on a TPU.
 """
 
+from unittest import mock
+
 import jax
 import numpy as np
 
@@ -24,9 +26,11 @@ def counts(name: str) -> tuple[float, float]:
     programs, fixed = Programs(config, devices.training_mesh(1, True)), fixed_arrays(config, 100, 10)
     roles, size = ("target",) if config.method == "dcgan" else ("source", "target"), config.data.size
     pixels = {role: jax.ShapeDtypeStruct((8, size, size, 3), np.uint8) for role in roles}
-    state = jax.eval_shape(programs.init, pixels, fixed)
+    with mock.patch("jax.default_backend", lambda: "tpu"):  # a CPU's convolutions take less arithmetic
+        state = jax.eval_shape(programs.init, pixels, fixed)
+        lowered = programs.step.lower(state, pixels, fixed)
     weights = sum(x.size for path, x in jax.tree.leaves_with_path(state) if "'mu'" in jax.tree_util.keystr(path))
-    return programs.step.lower(state, pixels, fixed).compile().cost_analysis()["flops"] / 8, 4 * weights
+    return lowered.compile().cost_analysis()["flops"] / 8, 4 * weights
 
 
 def main() -> None:

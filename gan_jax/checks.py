@@ -99,6 +99,11 @@ def _check_networks(config: ConfigDict) -> None:
         judged and (d.soft_labels or d.label_noise) and d.loss not in ("bce", "least_squares"),
         f"discriminator.loss={d.loss} has no labels. Use bce or least_squares, or no soft_labels or label_noise.",
     )
+    _refuse(
+        config.dino.faithfulness and not (translates(config) and uses(config, "dino")),
+        "dino.faithfulness needs a translator with the DINO critic. Set dino.weight=1, or raise nce.weight or "
+        "cycle.weight instead.",
+    )
     _refuse(config.dino.size % 14, f"dino.size={config.dino.size} must be a multiple of 14, such as 98 or 224.")
 
 

@@ -117,7 +117,9 @@ def defaults(method: str) -> Config:
                 ada_target=0.6,
                 ada_limit=0.8,
             ),
-            dino=dict(weight=1.0, weights="facebook/dinov2-small", size=0, crop=0.85, colour=0.15, lr=5e-4),
+            dino=dict(
+                weight=1.0, weights="facebook/dinov2-small", size=0, crop=0.85, colour=0.15, lr=5e-4, faithfulness=0.0
+            ),
             eval=dict(times=5, reference="", weights="fid", resize="pytorch_fid", count=10_000, dino=False, patience=0),
         )
     )

@@ -25,7 +25,10 @@ from gan_jax.runs.log import Record
 
 _SCORES = ("fid", "mifid", "kid", "inception_score", "memorization_distance", "content", "fd_dinov2")
 _HEALTH = ("correlation", "change", "diversity", "brightness")
-_LOSSES = ("G", "D", "D_A", "D_B", "D_dino", "D_dino_A", "D_dino_B", "NCE", "cycle_A", "cycle_B", "ada_p")
+_LOSSES = (
+    *("G", "D", "D_A", "D_B", "D_dino", "D_dino_A", "D_dino_B", "NCE", "cycle_A", "cycle_B"),
+    *("drift", "drift_A", "drift_B", "ada_p"),
+)
 _MOST_PREVIEWS = 240  # on the whole page
 _MOST_POINTS = 500  # on one curve
 

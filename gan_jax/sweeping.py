@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gan_jax import checks, console, paths
-from gan_jax.config import SHIPPED, load_config, override, run_file
+from gan_jax.config import SHIPPED, from_dict, load_config, override, run_file
 from gan_jax.defaults import Config, keys
 from gan_jax.errors import Diverged, UserError
 
@@ -82,7 +82,7 @@ def sweep(
     for number, name in enumerate(mine, 1):
         config, marker = runs[name][1], folder / name / DIVERGED
         console.say(f"[{number}/{len(mine)}] {name}")
-        if marker.exists() and json.loads(marker.read_text())["config"] == config.to_dict():
+        if marker.exists() and from_dict(json.loads(marker.read_text())["config"]).to_dict() == config.to_dict():
             console.say("It diverged before, and is not tried again.")
             continue
         try:

@@ -64,6 +64,8 @@ def test_a_stored_config_gains_newer_keys():
         ("--config cut --config.generator.kind=unet --config.data.size=80", "64 or 96"),
         ("--config cut --config.data.size=32 --config.discriminator.crop=0.5", "needs 24 px"),
         ("--config cut --config.nce.layers=e1,down2", "pixels,e1,e2,e3,e4,block1,block2"),
+        ("--config cut:paper --config.dino.faithfulness=1", "Set dino.weight=1"),
+        ("--config dcgan --config.dino.faithfulness=1", "needs a translator"),
         ("--config dcgan --config.data.size=96", "32, 64, 128 or 256"),
         ("--config dcgan --config.adversarial_weight=0", "critics alone"),
         ("--config dcgan:paper --config.discriminator.loss=relativistic", "discriminator.norm=none"),

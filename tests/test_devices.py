@@ -34,9 +34,10 @@ def test_on_eight_simulated_devices():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_step_lowers_for_a_tpu_pod(method, dino):
+def test_the_step_lowers_for_a_tpu_pod(method, dino, monkeypatch):
     config = tiny(method, {"batch_size": 256, "precision": "bfloat16", "dino.weight": 1.0, "dino.weights": dino})
     stepper, pod = Stepper(config), jax.sharding.AbstractMesh((256,), ("data",), (jax.sharding.AxisType.Auto,))
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # which chooses the form of the convolutions
     exported = jax.export.export(Programs(config, pod).step, platforms=["tpu"])(
         stepper.state, stepper.pixels, stepper.fixed
     )

@@ -2,6 +2,7 @@
 
 import csv
 import html
+import json
 import os
 import re
 import shutil
@@ -47,6 +48,16 @@ def test_shards_make_up_a_sweep_that_goes_on_past_divergence(swept):
 def test_a_finished_sweep_trains_nothing_again(swept):
     before = contents(swept[0])
     assert re.search(r"\d ± \d.*2 finished", str(gan_jax.sweep(PLAN, swept[0]))) and contents(swept[0]) == before
+
+
+def test_a_run_that_diverged_before_a_key_existed_is_not_tried_again(swept, tmp_path, capsys):
+    folder = shutil.copytree(swept[0], tmp_path / "sweep")
+    for marker in folder.glob("*/diverged.json"):
+        stored = json.loads(marker.read_text())
+        del stored["config"]["dino"]["faithfulness"]
+        marker.write_text(json.dumps(stored))
+    gan_jax.sweep(PLAN, folder)
+    assert capsys.readouterr().err.count("not tried again") == 2
 
 
 def test_another_seed_or_rate_compiles_nothing(swept, tmp_path):

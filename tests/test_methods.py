@@ -8,8 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import METHODS, Stepper, tiny
 
+from gan_jax import methods
 from gan_jax.methods import cut, cyclegan
-from gan_jax.methods.critics import PixelCritic, Round
+from gan_jax.methods.adversary import Adversary
+from gan_jax.methods.critics import DinoCritic, PixelCritic, Round
+from gan_jax.networks import generators
+from gan_jax.networks.chain import Chain, Unit
 from gan_jax.step import fixed_arrays
 
 KEY = jax.random.key(0)
@@ -106,7 +110,49 @@ def test_cut_without_its_adversarial_loss_has_no_critics():
     stepper = Stepper(tiny("cut", {"adversarial_weight": 0.0, "dino.weight": 1.0, "nce.layers": "e2, block1"}))
     assert stepper.state["critics"] == {"forward": {}} and "backbone" not in stepper.fixed
     assert set(stepper.state["projections"]["params"]) == {"e2_in", "e2_out", "block1_in", "block1_out"}
-    assert set(stepper.lowered().out_info[1]) == {"G", "NCE", "lr"}
+    assert set(stepper.lowered().out_info[1].names) == {"G", "NCE", "lr"}
+
+
+def test_faithfulness_costs_a_copy_nothing_and_pulls_any_other_output_to_its_input(dino):
+    config = tiny("cut", {"dino.weight": 1.0, "dino.weights": dino, "dino.size": 28, "dino.faithfulness": 2.0})
+    critic, fixed = DinoCritic(config, np.float32), fixed_arrays(config, 100, 10)
+    real, inputs, other = jax.random.uniform(KEY, (3, 2, 32, 32, 3), minval=-1)
+    state = jax.jit(critic.init)(KEY, real, fixed)
+
+    @jax.jit
+    def play(fake, weight):
+        return critic(KEY, state, Round(0, 1.0, None, real, fake, None, inputs), fixed | {"dino.faithfulness": weight})
+
+    off, on = play(other, 0.0), play(other, 2.0)
+    assert play(inputs, 2.0).metrics["drift"] == pytest.approx(0, abs=1e-8)
+    assert on.loss - off.loss == pytest.approx(float(on.metrics["drift"]), rel=1e-4)
+    pull = off.gradient - on.gradient
+    assert play(other + 0.1 * pull / pull.std(), 2.0).metrics["drift"] < 0.9 * on.metrics["drift"]
+
+
+@pytest.mark.parametrize(
+    ("method", "changes"), [("cut", {"nce.flip_equivariance": True, "nce.layers": "pixels"}), ("cyclegan", {})]
+)
+def test_critics_are_shown_the_pictures_that_were_translated_mirrored_or_not(method, changes, monkeypatch):
+    """The generator here hands back its input."""
+    units, call = (Unit("pixels", "same", tap="output"), Unit("head", "conv", 3, (1, 1))), Adversary.__call__
+
+    def watching(self, key, state, real, fake, **given):
+        verdict = call(self, key, state, real, fake, **given)
+        found = {"gap": jnp.abs(fake - given["inputs"]).max(), "corner": given["inputs"][0, 0, 0, 0]}
+        return verdict._replace(metrics=found)
+
+    monkeypatch.setattr(generators, "build", lambda config, dtype: Chain(units, dtype))
+    monkeypatch.setattr(Adversary, "__call__", watching)
+    config = tiny(method, changes | {"adversarial_weight": 0.0})
+    built, fixed = methods.build(config, np.float32), fixed_arrays(config, 100, 10)
+    batch = dict(zip(("source", "target"), jax.random.normal(KEY, (2, 2, 8, 8, 3)), strict=True))
+    state, step = jax.jit(built.init)(KEY, batch, fixed), jax.jit(built.train_step)
+    for network in state["generators"].values():
+        network["params"]["head"]["kernel"] = jnp.eye(3)[None, None]
+    seen = [step(state | {"step": n}, batch, fixed)[1] for n in range(8)]
+    assert {float(value) for metrics in seen for name, value in metrics.items() if "gap" in name} == {0}
+    assert method == "cyclegan" or len({float(metrics["corner"]) for metrics in seen}) == 2
 
 
 class TestPixelCritic:

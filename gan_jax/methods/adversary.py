@@ -35,11 +35,12 @@ class Adversary:
         rate: Array,
         fixed: Fixed,
         pooled: Array | None = None,
+        inputs: Array | None = None,
     ) -> Verdict:
         """Updates the critics. Returns the generator's weighted adversarial loss and its gradient at `fake`."""
         d, started = self.config.discriminator, step >= fixed["discriminator.start"]
         learns = started & (step % fixed["discriminator.every"] == 0) if d.start or d.every > 1 else None
-        now, keys = Round(step, rate, learns, real, fake, pooled), jax.random.split(key)
+        now, keys = Round(step, rate, learns, real, fake, pooled, inputs), jax.random.split(key)
         # A translator has other losses to learn from until the critics start. A DCGAN has nothing else.
         heard = fixed["adversarial_weight"] * (started if d.start and translates(self.config) else 1)
         total = Verdict({}, jnp.zeros(()), jnp.zeros_like(fake), {})

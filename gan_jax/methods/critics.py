@@ -24,6 +24,7 @@ class Round(NamedTuple):
     real: Array
     fake: Array
     pooled: Array | None  # earlier fakes to train on in place of `fake`
+    inputs: Array | None = None  # the pictures that `fake` translates
 
 
 class Verdict(NamedTuple):
@@ -129,6 +130,7 @@ class DinoCritic:
 
     def __init__(self, config: ConfigDict, dtype: Any) -> None:
         self.size, self.dtype, self.heads = dino_size(config), dtype, TokenHeads()
+        self.faithful = config.dino.faithfulness > 0
 
     @staticmethod
     def _tokens(pictures: Array, fixed: Fixed) -> Array:
@@ -156,5 +158,14 @@ class DinoCritic:
             lambda params: losses.discriminator_terms("hinge", judge(params, real), judge(params, fake))[0]
         )(state["params"])
         state = _keep_if(now.learns, optimizers.descend(state, gradients, now.rate * fixed["dino.lr"], fixed), state)
-        loss, slope = jax.value_and_grad(lambda x: jax.nn.softplus(-judge(state["params"], x)).mean())(fake)
-        return Verdict(state, loss, pullback(slope)[0], {"D_dino": own_loss, "G_dino": loss})
+
+        def generator_loss(tokens: Array) -> tuple[Array, Metrics]:
+            terms = {"G_dino": jax.nn.softplus(-judge(state["params"], tokens)).mean()}
+            if self.faithful and now.inputs is not None:
+                # The same crop and colours, token by token. The first tap is left to the style.
+                change = (tokens - features(fake_key, now.inputs))[1:].astype(jnp.float32)
+                terms["drift"] = fixed["dino.faithfulness"] * (change * change).mean()
+            return jnp.stack(list(terms.values())).sum(), terms
+
+        (loss, terms), slope = jax.value_and_grad(generator_loss, has_aux=True)(fake)
+        return Verdict(state, loss, pullback(slope)[0], terms | {"D_dino": own_loss})

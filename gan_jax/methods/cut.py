@@ -93,8 +93,8 @@ def build(config: ConfigDict, dtype: Any) -> Method:
         keys: Any = projections.apply({"params": f["params"]}, patches(key_maps, places))
 
         fake, spread = jax.vjp(lambda x: x.reshape(-1, len(terms), *x.shape[1:])[:, 0], outputs)
-        critics = state["critics"]["forward"]
-        verdict = adversary(critic_key, critics, batch["target"], fake, step=step, rate=rate, fixed=fixed)
+        critics, shown = state["critics"]["forward"], jnp.where(flipped, batch["source"][:, :, ::-1], batch["source"])
+        verdict = adversary(critic_key, critics, batch["target"], fake, step=step, rate=rate, fixed=fixed, inputs=shown)
 
         def contrast(g_params: Tree, f_params: Tree, outputs: Array) -> tuple[Array, Array]:
             maps = generator.run(g_params, g["stats"], outputs, taps=taps, only_taps=True).taps

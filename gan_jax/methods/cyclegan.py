@@ -79,13 +79,14 @@ def build(config: ConfigDict, dtype: Any) -> Method:
         (fakes, loss), pullback, (stats, metrics) = jax.vjp(round_trips, params, has_aux=True)
 
         critics, pools, at_fakes = {}, {}, {}
-        for (pool_key, key), (name, (letter, _, imitates, _)) in zip(keys, _DIRECTIONS.items(), strict=True):
+        for (pool_key, key), (name, (letter, reads, imitates, _)) in zip(keys, _DIRECTIONS.items(), strict=True):
             fake, pooled = fakes[name], None
             if pool_size:
                 seen = jnp.minimum(step, pool_size) * len(fake)
                 pools[name], pooled = exchange(pool_key, state["pools"][name], seen, fake)
+            own, real = state["critics"][name], batch[imitates]
             verdict = adversary(
-                key, state["critics"][name], batch[imitates], fake, step=step, rate=rate, fixed=fixed, pooled=pooled
+                key, own, real, fake, step=step, rate=rate, fixed=fixed, pooled=pooled, inputs=batch[reads]
             )
             critics[name], at_fakes[name], loss = verdict.state, verdict.gradient, loss + verdict.loss
             metrics |= {f"{term.removesuffix('_GAN')}_{letter}": value for term, value in verdict.metrics.items()}

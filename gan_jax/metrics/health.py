@@ -12,8 +12,8 @@ Record = Mapping[str, Any]
 ADVICE = {
     "inverted": "The generator swaps light and dark, and will not recover. Restart with another seed, or with an "
     "identity term: nce.identity=true for CUT, a higher cycle.identity for CycleGAN.",
-    "copying": "The generator hands back its input almost unchanged. Raise adversarial_weight, or lower nce.weight "
-    "or cycle.weight, and check that the source and the target really differ.",
+    "copying": "The generator hands back its input almost unchanged. Raise adversarial_weight, or lower "
+    "dino.faithfulness, nce.weight or cycle.weight, and check that the source and the target really differ.",
     "collapsed": "The outputs all look alike. Lower generator.lr, or try discriminator.augment=diffaugment or "
     "discriminator.spectral_norm=true, in a new run.",
     "dark": "The outputs are far darker than the target pictures. Lower generator.lr or change the seed, in a new run.",

@@ -19,10 +19,12 @@ import jax.numpy as jnp
 
 import gan_jax
 from gan_jax import allocator, loop, methods
+from gan_jax.data.batches import Batches
 from gan_jax.inference import model
 from gan_jax.runs.folder import Run
 
 STEP_SECONDS = 0.006
+ROUNDS = 15  # of 100 bare steps, which draw their batches too
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -43,7 +45,7 @@ def main() -> None:
     options = parser.parse_args()
     allocator.reuse_memory()
     turns = round(10**6 * STEP_SECONDS / min(seconds_of(lambda: spin(1.0, 10**6)) for _ in range(5)))
-    build, run_steps, bare = methods.build, loop.run_steps, []
+    build, run_steps, over, bare = methods.build, loop.run_steps, Batches.over, []
 
     def hollow(config: Any, dtype: Any) -> methods.Method:
         def train_step(state: Any, batch: Any, fixed: Any) -> Any:
@@ -53,15 +55,15 @@ def main() -> None:
         return build(config, dtype)._replace(train_step=train_step)
 
     def with_bare_steps(advance: Any, state: Any, batches: Any, *rest: Any) -> None:
-        first, states = next(batches), [state]
+        states = [state]
 
         def hundred() -> Any:
             for _ in range(100):
-                states[0], _ = advance(states[0], first)
+                states[0], _ = advance(states[0], next(batches))
             return states
 
-        bare.extend(seconds_of(hundred) / 100 for _ in range(9))
-        run_steps(advance, states.pop(), (batch for part in ([first], batches) for batch in part), *rest)
+        bare.extend(seconds_of(hundred) / 100 for _ in range(ROUNDS))
+        run_steps(advance, states.pop(), batches, *rest)
 
     photos, paintings = (str(options.data / name) for name in ("photo_jpg", "monet_jpg"))
     changes = {"data.source": photos, "data.target": paintings, "eval.times": 0, "steps": options.steps}
@@ -69,6 +71,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(methods, "build", hollow),
         mock.patch.object(loop, "run_steps", with_bare_steps),
+        mock.patch.object(Batches, "over", lambda self, steps: over(self, range(steps.stop + 100 * ROUNDS))),
         mock.patch.object(model, "forward", lambda chain, variables, x, extent: x),
     ):
         run = gan_jax.train(gan_jax.load_config("cut", changes), f"{folder}/run")

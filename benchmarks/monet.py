@@ -9,7 +9,6 @@ import argparse
 from pathlib import Path
 
 import gan_jax
-from gan_jax import allocator
 from gan_jax.data.decoded import decoded
 from gan_jax.data.sources import open_source
 from gan_jax.metrics.scorer import Scorer, prepared
@@ -25,7 +24,6 @@ def main() -> None:
     parser.add_argument("--workdir", help="default: runs/monet-CONFIG")
     parser.add_argument("--small", action="store_true", help="a size that two CPU cores train in minutes")
     options, rest = parser.parse_known_args()
-    allocator.reuse_memory()
     photos, paintings, heldout = (str(options.data / name) for name in ("photo_jpg", "monet_jpg", "monet_heldout"))
     protocol = {"data.source": photos, "data.target": paintings, "eval.reference": heldout, "eval.count": 7038}
     protocol |= {"eval.weights": "torchvision", "eval.times": 1} | (SMALL if options.small else {})

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from gan_jax import allocator
+
 # Imported on first use, so that `--help` and mistakes in arguments need not wait for JAX.
 _HOMES = {
     "UserError": "errors",
@@ -27,6 +29,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    allocator.reuse_memory()
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

@@ -142,7 +142,7 @@ class Model:
 
         most = WHOLE_VALUES / _values_per_pixel(self.chain)
         whole = [own for own in padded if math.prod(own) <= most]
-        compile_pixels = 2**21 if devices.on_cpu() else 2**30  # what could be translated during one compilation
+        compile_pixels = 2**22 if devices.on_cpu() else 2**30  # what could be translated during one compilation
         chosen = buckets.plan(whole, multiple, compile_pixels, most)
         groups: dict[Size | None, list[int]] = {}
         for index, own in enumerate(padded):

@@ -18,13 +18,11 @@ import jax
 import jax.numpy as jnp
 
 import gan_jax
-from gan_jax import allocator, loop, methods
-from gan_jax.data.batches import Batches
+from gan_jax import allocator, methods
 from gan_jax.inference import model
-from gan_jax.runs.folder import Run
+from gan_jax.monitor import Monitor
 
 STEP_SECONDS = 0.006
-ROUNDS = 15  # of 100 bare steps, which draw their batches too
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -45,7 +43,7 @@ def main() -> None:
     options = parser.parse_args()
     allocator.reuse_memory()
     turns = round(10**6 * STEP_SECONDS / min(seconds_of(lambda: spin(1.0, 10**6)) for _ in range(5)))
-    build, run_steps, over, bare = methods.build, loop.run_steps, Batches.over, []
+    build, idle = methods.build, []
 
     def hollow(config: Any, dtype: Any) -> methods.Method:
         def train_step(state: Any, batch: Any, fixed: Any) -> Any:
@@ -54,29 +52,22 @@ def main() -> None:
 
         return build(config, dtype)._replace(train_step=train_step)
 
-    def with_bare_steps(advance: Any, state: Any, batches: Any, *rest: Any) -> None:
-        states = [state]
-
-        def hundred() -> Any:
-            for _ in range(100):
-                states[0], _ = advance(states[0], next(batches))
-            return states
-
-        bare.extend(seconds_of(hundred) / 100 for _ in range(ROUNDS))
-        run_steps(advance, states.pop(), batches, *rest)
+    def timing(name: str) -> Any:
+        """The loop has waited for its last step before it calls these, so a device would stand idle."""
+        method = getattr(Monitor, name)
+        return lambda *arguments: idle.append(seconds_of(lambda: method(*arguments)))
 
     photos, paintings = (str(options.data / name) for name in ("photo_jpg", "monet_jpg"))
     changes = {"data.source": photos, "data.target": paintings, "eval.times": 0, "steps": options.steps}
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(methods, "build", hollow),
-        mock.patch.object(loop, "run_steps", with_bare_steps),
-        mock.patch.object(Batches, "over", lambda self, steps: over(self, range(steps.stop + 100 * ROUNDS))),
+        mock.patch.multiple(Monitor, **{name: timing(name) for name in ("observe", "note", "save")}),
         mock.patch.object(model, "forward", lambda chain, variables, x, extent: x),
     ):
         run = gan_jax.train(gan_jax.load_config("cut", changes), f"{folder}/run")
-        step, looped = sorted(bare)[len(bare) // 2], Run(run).records()[-1]["seconds"] / options.steps
-        print(f"a step: {step * 1e3:.2f} ms bare, {looped * 1e3:.2f} ms through the loop ({looped / step - 1:+.1%})")
+        share = sum(idle) / (options.steps * STEP_SECONDS)
+        print(f"logs, previews and saves hold the loop for {sum(idle):.2f} s, {share:.1%} of steps of 6 ms")
         seconds = seconds_of(lambda: gan_jax.translate(run, photos, f"{folder}/images.zip"))
         print(f"the photos to images.zip: {seconds:.1f} s")
 

@@ -24,11 +24,19 @@ from gan_jax.data.sources import open_source
 from gan_jax.runs.folder import Run
 from gan_jax.step import Programs
 
+# With several devices nothing is cached, and each process spends nearly all its time compiling.
+QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+
 
 def test_on_eight_simulated_devices():
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/eight_devices.py"]
     result = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"}, capture_output=True, text=True, timeout=400
+        command,
+        cwd=ROOT,
+        env=os.environ | QUICK | {"JAX_NUM_CPU_DEVICES": "8"},
+        capture_output=True,
+        text=True,
+        timeout=400,
     )
     assert result.returncode == 0, result.stdout
 
@@ -75,7 +83,7 @@ def hosts():
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        shared = {
+        shared = QUICK | {
             "JAX_COORDINATOR_ADDRESS": address,
             "JAX_COORDINATOR_BIND_ADDRESS": address,
             "JAX_NUM_PROCESSES": str(len(commands)),
@@ -92,7 +100,7 @@ def hosts():
 
 
 def finish(processes, status=0):
-    outputs = [process.communicate(timeout=150) for process in processes]
+    outputs = [process.communicate(timeout=300) for process in processes]
     assert [process.returncode for process in processes] == [status] * len(processes), outputs
     return outputs
 

@@ -12,7 +12,7 @@ from gan_jax import methods
 from gan_jax.methods import cut, cyclegan
 from gan_jax.methods.adversary import Adversary
 from gan_jax.methods.critics import DinoCritic, PixelCritic, Round
-from gan_jax.networks import generators
+from gan_jax.networks import convolution, generators
 from gan_jax.networks.chain import Chain, Unit
 from gan_jax.step import fixed_arrays
 
@@ -68,7 +68,8 @@ def test_switches_combine_and_every_weight_learns(method, changes):
 
 
 @pytest.mark.parametrize(("method", "precision"), [*((method, "auto") for method in METHODS), ("cut", "bfloat16")])
-def test_flat_black_and_white_pictures_stay_finite(method, precision, dino):
+def test_flat_black_and_white_pictures_stay_finite(method, precision, dino, monkeypatch):
+    monkeypatch.setattr(convolution, "_may_run_on_cpu", lambda x: precision == "auto")  # bfloat16 is for accelerators
     critic = {"dino.weight": 1.0, "dino.weights": dino, "dino.size": 28} if precision == "bfloat16" else {}
     stepper = Stepper(tiny(method, {"precision": precision} | critic))
     for pixels in stepper.pixels.values():

@@ -100,7 +100,7 @@ def hosts():
 
 
 def finish(processes, status=0):
-    outputs = [process.communicate(timeout=300) for process in processes]
+    outputs = [process.communicate(timeout=150) for process in processes]
     assert [process.returncode for process in processes] == [status] * len(processes), outputs
     return outputs
 

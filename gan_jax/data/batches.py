@@ -63,7 +63,7 @@ class Batches:
         return {name: indices.astype(np.int32) for name, indices in zip(self.sets, drawn, strict=True)}
 
     def over(self, steps: range) -> Iterator[dict[str, Array]]:
-        """Pictures that the devices will hold set out for them at once, before the first batch is asked for."""
+        """Sets that the devices will hold start to upload now, before the first batch is asked for."""
         shapes, split = self.shapes(), devices.split(self.mesh)
 
         def place(name: str, indices: np.ndarray) -> Array:

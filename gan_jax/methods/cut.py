@@ -80,9 +80,13 @@ def build(config: ConfigDict, dtype: Any) -> Method:
         # With the identity term, each painting follows its photo, so that both stay on their device.
         inputs = jax.lax.collapse(jnp.stack([batch["source"], batch["target"]][: len(terms)], 1), 0, 2)
         flipped = jax.random.bernoulli(flip_key) if nce.flip_equivariance else False
+        shown = jnp.where(flipped, inputs[:, :, ::-1], inputs)
+
+        def of_source(x: Array) -> Array:
+            return x.reshape(-1, len(terms), *x.shape[1:])[:, 0]
 
         def translate(params: Tree) -> tuple[Array, tuple[dict[str, Array], Tree]]:
-            result = generator.run(params, g["stats"], jnp.where(flipped, inputs[:, :, ::-1], inputs), taps=taps)
+            result = generator.run(params, g["stats"], shown, taps=taps)
             return result.output, (result.taps, result.stats)
 
         outputs, pullback, seen = jax.vjp(translate, g["params"], has_aux=True)
@@ -92,9 +96,9 @@ def build(config: ConfigDict, dtype: Any) -> Method:
         places = positions(patch_key, key_maps)
         keys: Any = projections.apply({"params": f["params"]}, patches(key_maps, places))
 
-        fake, spread = jax.vjp(lambda x: x.reshape(-1, len(terms), *x.shape[1:])[:, 0], outputs)
-        critics, shown = state["critics"]["forward"], jnp.where(flipped, batch["source"][:, :, ::-1], batch["source"])
-        verdict = adversary(critic_key, critics, batch["target"], fake, step=step, rate=rate, fixed=fixed, inputs=shown)
+        fake, spread = jax.vjp(of_source, outputs)
+        critics, real = state["critics"]["forward"], batch["target"]
+        verdict = adversary(critic_key, critics, real, fake, step=step, rate=rate, fixed=fixed, inputs=of_source(shown))
 
         def contrast(g_params: Tree, f_params: Tree, outputs: Array) -> tuple[Array, Array]:
             maps = generator.run(g_params, g["stats"], outputs, taps=taps, only_taps=True).taps

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-Tree = dict[str, Any]
+from gan_jax.networks.chain import Tree
 
 
 def checksum(tree: Tree) -> int:

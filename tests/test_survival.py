@@ -1,6 +1,7 @@
 """Signals, kills, NaNs and failing disks lose nothing."""
 
 import errno
+import gc
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ import time
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from etils import epath
 from support import METHODS, assert_identical, contents, final_state, launch, log_lines, tiny, tiny_words
 
 import gan_jax
@@ -16,6 +18,7 @@ from gan_jax import loop, main
 from gan_jax.errors import Diverged, Stopped, UserError
 from gan_jax.metrics.features import Extractor
 from gan_jax.runs import log
+from gan_jax.runs.checkpoints import Checkpoints
 from gan_jax.runs.folder import Run
 
 EVERY_FOUR = {"checkpoint_every_epochs": 1 / 16}
@@ -155,3 +158,14 @@ def test_a_damaged_checkpoint_is_named_and_left_in_place(damage, trained, tmp_pa
     with pytest.raises(UserError, match=r"checkpoints/12 is damaged"):
         gan_jax.train(tiny("cyclegan", {"steps": 20}), folder)
     assert contents(folder) == before
+
+
+def test_a_failed_read_leaves_no_tracebacks_for_later(tmp_path, caplog):
+    checkpoints = Checkpoints(epath.Path(tmp_path))
+    checkpoints.save(1, {"state": {str(n): np.ones(5000, np.float32) for n in range(200)}})
+    (tmp_path / "1/state/manifest.ocdbt").write_bytes(b"damaged")
+    for _ in range(30):  # about one read in four abandons a request that has failed too
+        with pytest.raises(UserError, match="is damaged"):
+            checkpoints.restore(1, "state")
+    gc.collect()
+    assert not [record for record in caplog.records if record.name == "asyncio"]

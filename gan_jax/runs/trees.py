@@ -22,8 +22,10 @@ def checksum(tree: Tree) -> int:
 
 @functools.cache
 def _hush_tracebacks() -> None:
-    """Orbax logs the errors that it also raises, and closes its event loop on the requests still under way."""
+    """Orbax logs the errors that it also raises. It closes its event loop on the requests still under way, and
+    each of those reports itself whenever it is collected."""
     logging.getLogger("absl").addFilter(lambda record: "_SignalingThread.run() raised" not in record.getMessage())
+    logging.getLogger("asyncio").addFilter(lambda record: "tensorstore" not in str(record.exc_info).lower())
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 

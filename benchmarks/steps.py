@@ -113,6 +113,7 @@ def main() -> None:
     parser.add_argument("--torch-python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--profile", action="store_true", help="list our slowest kinds of kernel")
     options = parser.parse_args()
+    allocator.restart_with_huge_pages()  # as the command does
     allocator.reuse_memory()
     devices.start()
     modes = [mode for mode in options.peers.split(",") if mode]

@@ -14,8 +14,6 @@ from gan_jax.methods import State
 from gan_jax.monitor import Monitor
 from gan_jax.step import Losses
 
-_QUEUE = 3  # steps that the host may be ahead: enough to keep a device busy, few enough to stop promptly
-
 
 def _settle(pending: deque[tuple[int, Losses]], leave: int = 0) -> dict[str, float]:
     """Waits for all but `leave` of the steps, and gives the last one's losses. One that is not finite ends the run."""
@@ -40,6 +38,8 @@ def run_steps(
 ) -> None:
     """Trains from `start` finished steps until the schedule ends, the score stalls or a signal arrives."""
     config, schedule, alone = monitor.config, monitor.schedule, jax.process_count() == 1
+    # Steps ahead: enough to keep a device busy, few enough to stop promptly. On a CPU each holds its scratch space.
+    ahead = 1 if devices.on_cpu() else 3
     pending: deque[tuple[int, Losses]] = deque()
     saved_at, owed = time.monotonic(), False
     origin = time.monotonic() - (monitor.records[-1]["seconds"] if monitor.records else 0)
@@ -48,7 +48,7 @@ def run_steps(
         for step, batch in enumerate(batches, start + 1):
             state, losses = advance(state, batch)
             pending.append((step, losses))
-            _settle(pending, _QUEUE)
+            _settle(pending, ahead)
             bar.update(config.batch_size)
 
             logs, period_ends = schedule.logs(step), schedule.ends_checkpoint_period(step)

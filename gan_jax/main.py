@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gan_jax
-from gan_jax import arguments, console
+from gan_jax import allocator, arguments, console
 from gan_jax.errors import UserError, is_storage_failure
 
 _FUNCTIONS = {"eval": "evaluate", "import": "import_weights"}
@@ -67,6 +67,7 @@ def run(words: Sequence[str]) -> int:
 
 
 def main() -> None:
+    allocator.restart_with_huge_pages()
     sys.stdout = os.fdopen(os.dup(1), "w", errors="replace")
     os.dup2(2, 1)  # what native libraries print stays out of the results
     try:

@@ -1,7 +1,6 @@
 """Starts or resumes a run: checks all that can be wrong, compiles, and hands over to the loop."""
 
 import copy
-import itertools
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -159,10 +158,13 @@ class _Training:
                 self.run.write_manifest(self.config, fingerprints=self.fingerprints, total_steps=self.schedule.steps)
             self._announce()
         fixed = devices.put(self.fixed, devices.replicated(self.mesh))
-        later = (phase.over(steps) for steps, phase in self.phases)
-        feeds = itertools.chain(list(itertools.islice(later, 1)), later)  # the first uploads while the step compiles
+        early = [phase.over(steps) for steps, phase in self.phases[:1]]  # uploads while the step compiles
         state, programs = self._compile(fixed)
-        feed = ((program, batch) for program, one in zip(programs, feeds, strict=True) for batch in one)
+        feed = (
+            (program, batch)
+            for program, (steps, phase) in zip(programs, self.phases, strict=True)
+            for batch in (early.pop() if early else phase.over(steps))
+        )
         with signals.deferred():
             if self.owes_score:
                 monitor.score(self.records[-1], state)

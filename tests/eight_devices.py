@@ -11,9 +11,6 @@ import gan_jax
 from gan_jax import devices
 from gan_jax.errors import UserError
 from gan_jax.metrics.features import inception_extractor
-from gan_jax.networks import convolution
-
-convolution._may_run_on_cpu = lambda x: False  # the form that real devices get; this process runs no other tests
 
 VARIED = {
     "cut": {

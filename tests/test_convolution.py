@@ -1,11 +1,14 @@
 """Every form of convolution, and its gradients, against XLA's own and JAX's derivatives of that."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gan_jax import devices
 from gan_jax.networks import convolution, cpu_convolution
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -45,14 +48,14 @@ def assert_same_passes(op, shape, kernel_shape, penalty=False):
 
 @pytest.mark.parametrize("op", ["plain", "strided", "transposed"])
 @pytest.mark.parametrize("channels", [(3, 20), (20, 3), (24, 20), (176, 160)])
-def test_each_way_on_the_cpu_with_the_gradient_of_a_gradient_penalty(op, channels):
+def test_each_way_on_the_cpu_with_the_gradient_of_a_gradient_penalty(op, channels, monkeypatch):
+    monkeypatch.setattr(convolution, "_CPU_FORM_PRODUCTS", 0)
     assert_same_passes(op, (2, 11, 9, channels[0]), (3, 4, *channels), penalty=True)
 
 
 @pytest.mark.parametrize("op", ["plain", "strided", "transposed"])
 @pytest.mark.parametrize("taps", [(3, 3), (7, 4)])
-def test_the_way_of_accelerators(op, taps, monkeypatch):
-    monkeypatch.setattr(convolution, "_may_run_on_cpu", lambda x: False)
+def test_the_way_of_accelerators_and_small_layers(op, taps):
     assert_same_passes(op, (2, 6, 7, 3), (*taps, 3, 2), penalty=True)
 
 
@@ -65,14 +68,31 @@ def test_the_way_of_accelerators(op, taps, monkeypatch):
 )
 def test_winograds_method_at_any_size(op, batch, sides, taps):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "_CPU_FORM_PRODUCTS", 0)
         patch.setattr(cpu_convolution, "_NARROW", 0)
         patch.setattr(cpu_convolution, "_WIDE", 0)
         assert_same_passes(op, (batch, *sides, 3), (*taps, 3, 2))
 
 
-def test_a_transposed_convolution_asks_cudnn_for_no_map_sized_kernel(monkeypatch):
-    monkeypatch.setattr(convolution, "_may_run_on_cpu", lambda x: False)
+def test_a_transposed_convolution_asks_cudnn_for_no_map_sized_kernel():
     gradients = jax.jit(jax.grad(lambda x, kernel: (convolution.convolve_up(x, kernel) ** 2).sum(), (0, 1)))
     lines = gradients.lower(np.zeros((2, 8, 8, 4)), np.zeros((3, 3, 4, 5))).as_text().splitlines()
     dilating = [line for line in lines if "stablehlo.convolution" in line and "lhs_dilate = [2, 2]" in line]
     assert len(dilating) == 1 and "(tensor<2x8x8x4xf32>, tensor<3x3x" in dilating[0]  # the forward pass alone
+
+
+def test_layers_and_passes_share_a_transformed_kernel():
+    def loss(x, kernel):
+        return (cpu_convolution.correlate(x, kernel) * cpu_convolution.correlate(x + 1, kernel)).sum()
+
+    x, kernel = np.zeros((1, 34, 34, 160), np.float32), np.zeros((3, 3, 160, 168), np.float32)
+    program = devices.jit(jax.grad(loss, (0, 1))).lower(x, kernel).compile().as_text()
+    assert len(re.findall(rf"f32\[[1-9]\d,{160 * 168}\]\S* dot\(", program)) == 1
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("float32", "HIGHEST"), ("bfloat16", "DEFAULT")])
+def test_the_cpu_forms_gradients_keep_the_precision_of_their_type(dtype, precision):
+    gradients = jax.grad(lambda x, kernel: convolution.convolve_up(x, kernel).astype("float32").sum(), (0, 1))
+    lowered = devices.jit(gradients).lower(*(np.zeros(shape, dtype) for shape in ((4, 32, 32, 64), (4, 4, 64, 64))))
+    products = [line for line in lowered.as_text().splitlines() if "stablehlo.dot_general" in line]
+    assert products and all(precision in line for line in products)

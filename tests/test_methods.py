@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from support import METHODS, Stepper, tiny
 
 from gan_jax import methods
+from gan_jax.errors import UserError
 from gan_jax.methods import cut, cyclegan
 from gan_jax.methods.adversary import Adversary
 from gan_jax.methods.critics import DinoCritic, PixelCritic, Round
-from gan_jax.networks import convolution, generators
+from gan_jax.networks import generators
 from gan_jax.networks.chain import Chain, Unit
 from gan_jax.step import fixed_arrays
 
@@ -68,8 +69,7 @@ def test_switches_combine_and_every_weight_learns(method, changes):
 
 
 @pytest.mark.parametrize(("method", "precision"), [*((method, "auto") for method in METHODS), ("cut", "bfloat16")])
-def test_flat_black_and_white_pictures_stay_finite(method, precision, dino, monkeypatch):
-    monkeypatch.setattr(convolution, "_may_run_on_cpu", lambda x: precision == "auto")  # bfloat16 is for accelerators
+def test_flat_black_and_white_pictures_stay_finite(method, precision, dino):
     critic = {"dino.weight": 1.0, "dino.weights": dino, "dino.size": 28} if precision == "bfloat16" else {}
     stepper = Stepper(tiny(method, {"precision": precision} | critic))
     for pixels in stepper.pixels.values():
@@ -129,6 +129,8 @@ def test_faithfulness_costs_a_copy_nothing_and_pulls_any_other_output_to_its_inp
     assert on.loss - off.loss == pytest.approx(float(on.metrics["drift"]), rel=1e-4)
     pull = off.gradient - on.gradient
     assert play(other + 0.1 * pull / pull.std(), 2.0).metrics["drift"] < 0.9 * on.metrics["drift"]
+    with pytest.raises(UserError, match="`inputs`"):
+        jax.eval_shape(lambda: critic(KEY, state, Round(0, 1.0, None, real, other, None), fixed))
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,11 @@ from PIL import Image
 from support import contents, noise, random_model, tiny
 
 import gan_jax
-from gan_jax import generate, main
+from gan_jax import devices, generate, main
 from gan_jax.errors import UserError
 from gan_jax.inference import bands, buckets
 from gan_jax.inference import model as models
+from gan_jax.networks import chain, convolution
 
 FORMS = {
     "skip": {},
@@ -48,6 +49,21 @@ def test_buckets_and_bands_do_not_show(form, monkeypatch):
     monkeypatch.setattr(bands, "BAND_VALUES", 100)
     for output, want in zip([*outputs[:2], model.translate(pictures[1])], [*expected, expected[1]], strict=True):
         np.testing.assert_allclose(output, want, atol=0.6, rtol=0)
+
+
+def test_a_generator_wide_enough_for_the_cpu_forms_gives_the_accelerators_picture(monkeypatch):
+    model, picture = random_model(gan_jax.load_config("cut", {"generator.blocks": 1})), gradient(150, 130)
+    output = model.translate(picture)
+    monkeypatch.setattr(convolution, "_CPU_FORM_PRODUCTS", np.inf)
+    monkeypatch.setattr(chain, "_operate", chain._operate.__wrapped__)  # which would remember the other form
+    np.testing.assert_allclose(output, plain_pass(model, picture), atol=0.6, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "size", "batch"), [("cut", 256, 64), ("dcgan", 256, 64), ("dcgan", 64, 1024)])
+def test_batches_fill_an_accelerator(name, size, batch, monkeypatch):
+    model = models.Model(gan_jax.load_config(name, {"data.size": size}), {}, 0)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    assert model._batch_size((size, size), 7038) == batch
 
 
 @given(st.lists(st.tuples(st.integers(1, 90), st.integers(1, 90)), min_size=1, max_size=60))

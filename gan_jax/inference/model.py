@@ -45,7 +45,7 @@ def _values_per_pixel(chain: Chain) -> float:
         most = max(most, area * channels)
         area, channels = area * unit.scale**2, unit.features or channels * (4 if unit.op == "fold" else 1)
         most = max(most, area * channels)
-    return most
+    return most / area  # a generator from noise ends larger than it starts
 
 
 class Model:
@@ -68,9 +68,9 @@ class Model:
             raise UserError(f"This {self.config.method} run {does}. Use `{command}`.")
 
     def _batch_size(self, size: Size, count: int) -> int:
-        """A power of two per device: what a CPU's caches like, or what fills an accelerator."""
-        pixels = 2**16 if devices.on_cpu() else min(2**22, 8 * WHOLE_VALUES // _values_per_pixel(self.chain))
-        most = max(1, int(pixels) // math.prod(size)).bit_length() - 1
+        """A power of two per device: what pays for a CPU's transforms of the kernels, or what fills an accelerator."""
+        pixels, values = (2**18, 2**23) if devices.on_cpu() else (2**22, 2**29)
+        most = max(1, int(min(pixels, values / _values_per_pixel(self.chain))) // math.prod(size)).bit_length() - 1
         return self.mesh.size * 2 ** min(most, (-(-count // self.mesh.size) - 1).bit_length())
 
     def _run(self, batches: Iterable[tuple[np.ndarray, Any]], size: int, reverse: bool) -> Iterator[np.ndarray]:

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from gan_jax import augment, losses, optimizers
 from gan_jax.checks import has_penalty
+from gan_jax.errors import UserError
 from gan_jax.methods import Fixed, Metrics
 from gan_jax.networks import dino, discriminators
 from gan_jax.networks.chain import Tree
@@ -161,7 +162,9 @@ class DinoCritic:
 
         def generator_loss(tokens: Array) -> tuple[Array, Metrics]:
             terms = {"G_dino": jax.nn.softplus(-judge(state["params"], tokens)).mean()}
-            if self.faithful and now.inputs is not None:
+            if self.faithful:
+                if now.inputs is None:
+                    raise UserError("dino.faithfulness needs the method to give its Adversary `inputs`.")
                 # The same crop and colours, token by token. The first tap is left to the style.
                 change = (tokens - features(fake_key, now.inputs))[1:].astype(jnp.float32)
                 terms["drift"] = fixed["dino.faithfulness"] * (change * change).mean()

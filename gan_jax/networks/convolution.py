@@ -6,15 +6,18 @@ from jax import Array, lax
 
 from gan_jax.networks import cpu_convolution, layers
 
+_CPU_FORM_PRODUCTS = 2**25  # a layer with fewer multiplications would lose more in compiling than it gains
 
-def _may_run_on_cpu(x: Array) -> bool:
-    """An export, which has a free batch size, runs anywhere."""
-    return jax.default_backend() == "cpu" or not isinstance(x.shape[0], int)
+
+def _takes_cpu_form(x: Array, kernel: Array, stride: int) -> bool:
+    if not isinstance(x.shape[0], int):
+        return True  # an export, which has a free batch size and runs anywhere
+    return jax.default_backend() == "cpu" and x.size // x.shape[3] * kernel.size >= _CPU_FORM_PRODUCTS * stride**2
 
 
 def _correlate(x: Array, kernel: Array, stride: int, zeros: tuple[int, int]) -> Array:
     room = [(n, n) for n in zeros]
-    if not _may_run_on_cpu(x):
+    if not _takes_cpu_form(x, kernel, stride):
         return lax.conv_general_dilated(x, kernel, (stride, stride), room, dimension_numbers=("NHWC", "HWIO", "NHWC"))
     if stride == 1:
         return cpu_convolution.correlate(jnp.pad(x, [(0, 0), *room, (0, 0)]), kernel)

@@ -31,6 +31,12 @@ def _transforms(tile: int, taps: int) -> tuple[np.ndarray, ...]:
     return np.linalg.inv(powers(tile + taps - 1)).T, powers(taps), powers(tile).T
 
 
+@functools.cache  # JAX knows a constant by its identity, so only thus can layers and passes share a transformed kernel
+def _matrices(tile: tuple[int, ...], taps: tuple[int, ...]) -> list[np.ndarray]:
+    """Those of both axes at once."""
+    return [np.kron(*pair).astype(np.float32) for pair in zip(*map(_transforms, tile, taps), strict=True)]
+
+
 def _best_tile(batch: int, sides: list[int], taps: tuple[int, ...]) -> tuple[int, ...]:
     def cost(tile: tuple[int, ...]) -> int:
         count = batch * math.prod(-(-side // n) for side, n in zip(sides, tile, strict=True))
@@ -44,9 +50,7 @@ def _winograd(x: Array, kernel: Array) -> Array:
     sides = [x.shape[1 + axis] - taps[axis] + 1 for axis in (0, 1)]
     tile = _best_tile(batch, sides, taps)
     counts = [-(-sides[axis] // tile[axis]) for axis in (0, 1)]
-    on_windows, on_taps, to_tiles = (
-        np.kron(*pair).astype(x.dtype) for pair in zip(*map(_transforms, tile, taps), strict=True)
-    )
+    on_windows, on_taps, to_tiles = _matrices(tile, taps)
     # A window is a tile and the start of those after it. Slices and concatenations vectorise; a gather would not.
     starts = [range(0, tile[axis] + taps[axis] - 1, tile[axis]) for axis in (0, 1)]
     room = [(0, (counts[axis] + len(starts[axis]) - 1) * tile[axis] - x.shape[1 + axis]) for axis in (0, 1)]

@@ -16,6 +16,7 @@ from PIL import Image
 from gan_jax.data import demo
 
 PROGRAM = (sys.executable, "-m", "gan_jax.main")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile its libraries' source
 
 
 class Timing(NamedTuple):

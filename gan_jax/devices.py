@@ -18,11 +18,15 @@ from gan_jax.errors import Stopped, UserError
 
 T = TypeVar("T")
 
-# Full autotuning takes minutes to compile; none at all picks convolutions that are a hundred times slower.
-_GPU_OPTIONS = {
-    "xla_gpu_autotune_level": 2,
-    "xla_gpu_enable_triton_gemm": False,
-    "xla_gpu_experimental_enable_fusion_autotuner": False,
+_OPTIONS: dict[str, dict[str, Any]] = {
+    # Full autotuning takes minutes to compile; none at all picks convolutions that are a hundred times slower.
+    "gpu": {
+        "xla_gpu_autotune_level": 2,
+        "xla_gpu_enable_triton_gemm": False,
+        "xla_gpu_experimental_enable_fusion_autotuner": False,
+    },
+    # The default order transforms every layer's kernel first, and holds them all.
+    "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
 }
 
 
@@ -72,7 +76,7 @@ def compute_dtype(precision: str) -> Any:
 
 
 def compiler_options(platform: str) -> dict[str, Any]:
-    return dict(_GPU_OPTIONS) if platform == "gpu" else {}
+    return dict(_OPTIONS.get(platform, {}))
 
 
 def jit(function: Callable[..., T], **options: Any) -> Any:

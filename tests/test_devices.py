@@ -53,7 +53,7 @@ def test_the_step_lowers_for_a_tpu_pod(method, dino, monkeypatch):
 
 
 def test_gpu_options_are_real_and_stay_on_gpus():
-    assert devices.compiler_options("cpu") == devices.compiler_options("tpu") == {}
+    assert not any("gpu" in name for platform in ("cpu", "tpu") for name in devices.compiler_options(platform))
     assert jax.jit(abs, compiler_options=devices.compiler_options("gpu"))(-1) == 1  # an unknown option would raise
 
 

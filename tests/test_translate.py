@@ -75,6 +75,11 @@ def test_every_size_fits_its_bucket(sixteenths):
     )
 
 
+def test_many_frames_get_their_own_size_and_one_gets_a_common_one():
+    frame = (1088, 1920)
+    assert [buckets.plan([frame] * count, 16, 2**22, 2**21)[frame] for count in (100, 1)] == [frame, (1280, 2048)]
+
+
 def test_a_hundred_sizes_share_a_few_programs():
     sizes = [tuple(size) for size in (16 * np.random.default_rng(0).integers(15, 60, (100, 2))).tolist()] * 5
     assert len(set(buckets.plan(sizes, 16, 2**21, 2**21).values())) <= 20

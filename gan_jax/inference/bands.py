@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gan_jax import augment, devices, paths
+from gan_jax import augment, devices, paths, threads
 from gan_jax.inference.buckets import rung
 from gan_jax.networks import layers
 from gan_jax.networks.chain import Chain, Finish, Operation, Tree, Unit
@@ -71,13 +71,15 @@ def _run_unit(chain: Chain, variables: Tree, unit: Unit, inputs: list[_Map], res
     rows = 2 ** max(3, (BAND_VALUES // int(x.stride * max(channels, outputs * unit.scale**2))).bit_length() - 1)
     like = dataclasses.replace(unit, name="", concat="", add="", tap=unit.tap * (unit.tap == "raw"))  # shares programs
 
-    mean, square = np.zeros((2, 1, 1, 1, outputs))
-    for top in range(0, x.height, rows):
+    def operate(top: int) -> tuple[int, int, np.ndarray, Any]:
         first, bottom = max(0, top - _HALO), min(x.height, top + rows)
         parts = [part.read(first, rows + 2 * _HALO) for part in inputs]
         extent = np.int32([[min(x.height - first, rows + 2 * _HALO), x.width]])
         kept = np.int32([(top - first) * unit.scale, (bottom - first) * unit.scale, out.width])
-        raw, moments = _operate(like, chain.dtype, own(unit.name), parts, extent, kept)
+        return top, bottom, kept, _operate(like, chain.dtype, own(unit.name), parts, extent, kept)
+
+    mean, square = np.zeros((2, 1, 1, 1, outputs))
+    for top, bottom, kept, (raw, moments) in threads.one_behind(map(operate, range(0, x.height, rows))):
         out.write(int(top * unit.scale), np.asarray(raw)[0, kept[0] : kept[1]])
         if moments is not None:
             band_mean, band_variance = (np.asarray(moment, np.float64) for moment in moments)
@@ -87,9 +89,12 @@ def _run_unit(chain: Chain, variables: Tree, unit: Unit, inputs: list[_Map], res
     if (unit.norm, unit.activation, residual) != ("none", "none", None):
         moments = (np.float32(mean), np.float32(np.maximum(square - mean**2, 0))) if unit.norm == "instance" else None
         rows = int(rows * unit.scale)
-        for top in range(0, out.height, rows):
+
+        def finish(top: int) -> tuple[int, Array]:
             added = residual and residual.read(top, rows)
-            band = _finish(like, out.dtype, own(f"{unit.name}_norm"), out.read(top, rows), added, moments)
+            return top, _finish(like, out.dtype, own(f"{unit.name}_norm"), out.read(top, rows), added, moments)
+
+        for top, band in threads.one_behind(map(finish, range(0, out.height, rows))):
             out.write(top, np.asarray(band)[0])
     return out
 

@@ -17,7 +17,8 @@ def rung(side: int, multiple: int) -> int:
 
 
 def plan(sizes: Iterable[Size], multiple: int, compile_pixels: float, most_pixels: float) -> dict[Size, Size]:
-    """The bucket of each size. Two buckets merge while the padding that adds is cheaper than a compilation."""
+    """The bucket of each size. Padding is accepted, up to a rung or a shared bucket, while it is cheaper than a
+    compilation."""
     counts = Counter(sizes)
     chosen = {size: (rung(size[0], multiple), rung(size[1], multiple)) for size in counts}
     loads: Counter[Size] = Counter()
@@ -36,4 +37,9 @@ def plan(sizes: Iterable[Size], multiple: int, compile_pixels: float, most_pixel
         load = loads.pop(a) + loads.pop(b)
         loads[merged] += load
         chosen = {size: merged if bucket in (a, b) else bucket for size, bucket in chosen.items()}
+    for bucket, load in loads.items():
+        members = [size for size in counts if chosen[size] == bucket]
+        h, w = map(max, zip(*members, strict=True))
+        if load * (bucket[0] * bucket[1] - h * w) > compile_pixels:
+            chosen |= dict.fromkeys(members, (h, w))
     return chosen

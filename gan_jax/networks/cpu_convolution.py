@@ -17,7 +17,7 @@ from gan_jax.networks.layers import products_in
 
 _POINTS = (0, 1, -1, 2, -0.5)  # and infinity. More would save arithmetic, and cost more of float32's digits
 _KERNEL_TILES = 64  # transforming the kernel takes as long as the products of this many tiles
-_WIDE = 80  # from this inputs * outputs / (inputs + outputs), the products saved outweigh the transforms
+_WIDE = 480  # from this many weights for each input and output channel, the products saved outweigh the transforms
 _NARROW = 16  # up to this many channels, it is cheapest to copy them once for each tap
 
 
@@ -75,7 +75,7 @@ def _suits_winograd(x: Array, kernel: Array) -> bool:
 
 
 def _is_wide(x: Array, kernel: Array) -> bool:
-    return _suits_winograd(x, kernel) and math.prod(kernel.shape[2:]) >= _WIDE * sum(kernel.shape[2:])
+    return _suits_winograd(x, kernel) and kernel.size >= _WIDE * sum(kernel.shape[2:])
 
 
 def _tap_products(narrow: Array, wide: Array) -> Array:

@@ -30,6 +30,6 @@ def restart_with_huge_pages() -> None:
     """Runs this process's command line again, as glibc takes that setting only from the environment it starts in."""
     # The second name ends the restarts where glibc removes the first, as it does for a privileged interpreter.
     settings = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "GAN_JAX_RESTARTED": "1"}
-    own_process = sys.orig_argv[-1] == sys.argv[-1]  # and not, say, a notebook's kernel
+    own_process = sys.orig_argv[-1:] == sys.argv[-1:]  # and not, say, a notebook's kernel
     if _applies() and own_process and settings.keys().isdisjoint(os.environ):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | settings)

@@ -53,7 +53,8 @@ def test_the_step_lowers_for_a_tpu_pod(method, dino, monkeypatch):
 
 
 def test_gpu_options_are_real_and_stay_on_gpus():
-    assert not any("gpu" in name for platform in ("cpu", "tpu") for name in devices.compiler_options(platform))
+    assert devices.compiler_options("tpu") == {}
+    assert devices.compiler_options("cpu") == {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     assert jax.jit(abs, compiler_options=devices.compiler_options("gpu"))(-1) == 1  # an unknown option would raise
 
 

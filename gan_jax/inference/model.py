@@ -69,7 +69,7 @@ class Model:
 
     def _batch_size(self, size: Size, count: int) -> int:
         """A power of two per device: what pays for a CPU's transforms of the kernels, or what fills an accelerator."""
-        pixels, values = (2**18, 2**23) if devices.on_cpu() else (2**22, 2**29)
+        pixels, values = (2**18, 2**23) if devices.on_cpu() else (2**22, 8 * WHOLE_VALUES)
         most = max(1, int(min(pixels, values / _values_per_pixel(self.chain))) // math.prod(size)).bit_length() - 1
         return self.mesh.size * 2 ** min(most, (-(-count // self.mesh.size) - 1).bit_length())
 
